@@ -1,0 +1,1 @@
+"""Exact, fast COCO detection metrics for Keras."""

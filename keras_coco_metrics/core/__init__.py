@@ -1,0 +1,1 @@
+"""Pure tensor functions that match and score detections. Nothing here knows of Keras, files or variables."""

@@ -1,0 +1,1 @@
+"""The Keras metrics, their input forms and their stored state."""

@@ -1,0 +1,1 @@
+"""Tables, plots, HTML and TensorBoard output. Nothing here knows how matching works."""

@@ -1,0 +1,5 @@
+"""Entry point for setuptools. The metadata is in pyproject.toml."""
+
+from setuptools import setup
+
+setup()

@@ -1,0 +1,38 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+
+def write_whole(path: StrPath, text: str) -> None:
+    """Writes `text` as UTF-8, making folders as needed. After a failure, a file already at `path` is as it was."""
+    data = text.encode(errors="backslashreplace")
+    target = Path(path)
+    try:
+        if target.exists() and not target.is_file():
+            target.write_bytes(data)  # a pipe or device must be written to, never replaced
+        else:
+            _replace(target.resolve(), data)
+    except OSError as error:
+        # Name the path that was asked for, not the draft beside it.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    if not target.parent.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".report-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

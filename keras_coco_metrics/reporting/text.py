@@ -1,0 +1,88 @@
+"""A report as text for a terminal."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import TYPE_CHECKING, Any
+
+from keras_coco_metrics.reporting.counts import UNDEFINED
+from keras_coco_metrics.reporting.findings import Figure, Findings
+
+if TYPE_CHECKING:
+    from keras_coco_metrics.reporting.report import Report
+
+OVERVIEW_CLASSES = 100
+MEASURE_TITLES = {"AP": "Average Precision", "AR": "Average Recall"}
+# Control characters, line separators, overrides of the writing direction, and halves of surrogate pairs.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would drive a terminal instead of showing on it."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def cell(value: Any) -> str:
+    """One value of a table, with a dash for a figure that is undefined."""
+    if value is None or (isinstance(value, float) and value == UNDEFINED):
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+
+
+def iou_label(figure: Figure, findings: Findings) -> str:
+    thresholds = findings.iou_thresholds
+    return f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if figure.iou is None else f"{figure.iou:.2f}"
+
+
+def summary_lines(findings: Findings) -> str:
+    return "\n".join(
+        f" {MEASURE_TITLES[figure.measure]:<18} ({figure.measure}) @[ IoU={iou_label(figure, findings):<9}"
+        f" | area={printable(figure.area):>6} | maxDets={figure.cap:>3} ] = {figure.value:.3f}"
+        for figure in findings.figures
+    )
+
+
+def commonest(per_class: list[dict[str, Any]], limit: int | None) -> list[int]:
+    """The positions of the `limit` classes with the most objects, in their usual order."""
+    by_objects = sorted(range(len(per_class)), key=lambda label: -per_class[label]["objects"])
+    return sorted(by_objects[:limit])
+
+
+def class_table(per_class: list[dict[str, Any]], limit: int | None) -> str:
+    shown = [per_class[label] for label in commonest(per_class, limit)]
+    lines = []
+    if shown:
+        columns = [_aligned([cell(key), *(cell(row[key]) for row in shown)], left=key == "name") for key in shown[0]]
+        lines = [" " + "  ".join(cells) for cells in zip(*columns, strict=True)]
+    if len(shown) < len(per_class):
+        lines.append(f" The {len(shown)} commonest of {len(per_class):,} classes. `class_table()` lists them all.")
+    return "\n".join(lines)
+
+
+def best_f1_line(report: Report) -> str:
+    best = report.best_f1()
+    if not best.true_positives:
+        return f"No detection matches an object at IoU {report.default_iou:.2f}."
+    return (
+        f"Best F1 at IoU {report.default_iou:.2f} is {best.f1:.3f}, from score {best.score:.4g} up:"
+        f" precision {best.precision:.3f}, recall {best.recall:.3f}."
+    )
+
+
+def overview(report: Report) -> str:
+    notes = "\n".join(f" Note: {printable(note)}" for note in report.notes)
+    parts = [report.summary_text(), report.class_table(OVERVIEW_CLASSES), f" {best_f1_line(report)}", notes]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _aligned(cells: list[str], left: bool) -> list[str]:
+    widths = [_width(text) for text in cells]
+    widest = max(widths)
+    gaps = [" " * (widest - width) for width in widths]
+    return [text + gap if left else gap + text for text, gap in zip(cells, gaps, strict=True)]
+
+
+def _width(text: str) -> int:
+    """Terminal columns: two for a wide East Asian character, none for a combining accent."""
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))

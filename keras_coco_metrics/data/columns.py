@@ -1,8 +1,11 @@
 """The contents of COCO files, as one array per field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+
+Columns = TypeVar("Columns")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Shapes:
     label: np.ndarray  # [rows] int32: position in `GroundTruth.category_ids`
     box: np.ndarray  # [rows, 4] float64: x, y, width, height
     area: np.ndarray  # [rows] float64: the size that area ranges test
-    masks: np.ndarray | None  # [rows] object: each record's segmentation; only when masks were asked for
+    # [rows] object: compressed RLE counts or a list of polygons, at the image's size; only when masks were asked for
+    masks: np.ndarray | None
     keypoints: np.ndarray | None  # [rows, points, 3] float64; only when keypoints were asked for
 
 
@@ -36,6 +40,8 @@ class Objects(Shapes):
 @dataclass(frozen=True)
 class Detections(Shapes):
     score: np.ndarray  # [rows] float64
+    # [rows, 5] float64: each mask's own box and pixel count, kept from reading so that it is measured once
+    mask_measures: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -44,3 +50,9 @@ class GroundTruth:
     category_ids: list[int]  # sorted
     category_names: list[str]
     objects: Objects
+
+
+def take(columns: Columns, rows: np.ndarray) -> Columns:
+    """A copy of a dataclass of arrays that holds only `rows`, given as positions or as flags."""
+    taken = {name: value[rows] for name, value in vars(columns).items() if isinstance(value, np.ndarray)}
+    return replace(columns, **taken)  # type: ignore[type-var]

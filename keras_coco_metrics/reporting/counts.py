@@ -81,18 +81,18 @@ class Tally:
     """The outcomes at one IoU threshold, counted overall, by class and by image."""
 
     def __init__(self, outcomes: Outcomes, class_objects: np.ndarray, image_objects: np.ndarray) -> None:
-        self._outcomes = outcomes
+        self.outcomes = outcomes
         self._class_objects = class_objects
         self._image_objects = image_objects
 
     @cached_property
     def overall(self) -> Ranking:
-        _, _, score, hit = self._outcomes
+        _, _, score, hit = self.outcomes
         return Ranking(score[hit], score[~hit], int(self._class_objects.sum()))
 
     @cached_property
     def classes(self) -> list[Ranking]:
-        _, label, score, hit = self._outcomes
+        _, label, score, hit = self.outcomes
         groups = 2 * len(self._class_objects)  # each class's false positives, then its true positives
         # numpy sorts integers of up to 16 bits by radix, in linear time.
         group = label.astype(np.min_scalar_type(groups)) * 2 + hit
@@ -106,13 +106,13 @@ class Tally:
         return Counts(*(np.array([getattr(point, field) for point in best]) for field in Counts.__annotations__))
 
     def per_class(self, score: float) -> Counts:
-        return self._count(score, self._outcomes.label, self._class_objects)
+        return self._count(score, self.outcomes.label, self._class_objects)
 
     def per_image(self, score: float) -> Counts:
-        return self._count(score, self._outcomes.image, self._image_objects)
+        return self._count(score, self.outcomes.image, self._image_objects)
 
     def _count(self, score: float, group: np.ndarray, objects: np.ndarray) -> Counts:
-        kept = self._outcomes.score >= score
+        kept = self.outcomes.score >= score
         detections = np.bincount(group[kept], minlength=len(objects))
-        true = np.bincount(group[kept & self._outcomes.hit], minlength=len(objects))
+        true = np.bincount(group[kept & self.outcomes.hit], minlength=len(objects))
         return Counts(np.full(len(objects), score), true, detections - true, objects - true)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -113,14 +113,13 @@ class Report:
         return ConfusionMatrix.count(self._confusions, self._score(score, None), names, objects)
 
     def worst_images(
-        self, limit: int = 12, score: float | None = None, iou: float | None = None
+        self, limit: int | None = 12, score: float | None = None, iou: float | None = None
     ) -> list[dict[str, Any]]:
         """The images with the most false positives and misses, worst first, each with its `image_id` and counts."""
-        if not isinstance(limit, int | np.integer) or limit < 0:
-            raise ValueError(f"`limit` must be a whole number, 0 or more. Received: {limit!r}")
+        _check_count("limit", limit)
         counts = self.counts_per_image(score, iou)
         errors = counts.false_positives + counts.misses
-        worst = np.argsort(-errors, kind="stable")[: min(limit, np.count_nonzero(errors))]
+        worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)][:limit]
         return export.rows({"image_id": [self.image_ids[position] for position in worst], **counts[worst].to_dict()})
 
     @cached_property
@@ -157,6 +156,7 @@ class Report:
 
     def class_table(self, limit: int | None = None) -> str:
         """The per-class figures as text; with `limit`, only for that many classes with the most objects."""
+        _check_count("limit", limit)
         return text.class_table(self.per_class, limit)
 
     def __str__(self) -> str:
@@ -166,6 +166,11 @@ class Report:
         headline = [f"{key}={value:.3f}" for key, value in self.summary.items()][:3]
         sizes = [f"{len(self.findings.image_ids)} images", f"{len(self.findings.class_ids)} classes"]
         return f"<Report: {', '.join([self.findings.iou_type, *sizes, *headline])}>"
+
+    def _repr_html_(self) -> str:
+        from keras_coco_metrics.reporting import page
+
+        return page.notebook_view(self)
 
     def to_dict(self, full: bool = False) -> dict[str, Any]:
         """The summary, per-class figures and notes, ready for strict JSON. `full=True` adds the analyses."""
@@ -181,6 +186,22 @@ class Report:
             raise ValueError(f'`per` must be "class" or "image". Received: {per!r}')
         table = export.class_rows if per == "class" else export.image_rows
         write_whole(path, export.to_csv(table(self, score, iou)))
+
+    def save_html(self, path: StrPath, image_dir: StrPath | None = None) -> None:
+        """Writes one self-contained page. With `image_dir`, the worst images' boxes are drawn over their pictures."""
+        from keras_coco_metrics.reporting import page
+
+        write_whole(path, page.whole_page(self, image_dir))
+
+    def write_tensorboard(self, logdir: StrPath, step: int = 0, max_curves: int | None = 100) -> None:
+        """Logs the summary, each class's AP, and precision-recall curves to TensorBoard's own dashboards.
+
+        There is one curve for all classes together, and one for each of the `max_curves` commonest (None for all).
+        """
+        from keras_coco_metrics.reporting import dashboards
+
+        _check_count("max_curves", max_curves)
+        dashboards.write(self, logdir, step, max_curves)
 
     # Kept intermediate results
 
@@ -206,3 +227,8 @@ class Report:
         if not isinstance(score, Real) or math.isnan(score):
             raise ValueError(f"`score` must be a number, or None for the score of the best F1. Received: {score!r}")
         return float(score)
+
+
+def _check_count(name: str, value: int | None) -> None:
+    if value is not None and (not isinstance(value, Integral) or value < 0):
+        raise ValueError(f"`{name}` must be a whole number from 0 up, or None for no limit. Received: {value!r}")

@@ -1,0 +1,85 @@
+"""A report as events for TensorBoard's Scalars and PR Curves dashboards."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.pr_curve.summary import raw_data_pb
+
+from keras_coco_metrics.reporting.counts import UNDEFINED, Ranking
+from keras_coco_metrics.reporting.files import StrPath
+from keras_coco_metrics.reporting.text import commonest
+
+if TYPE_CHECKING:
+    from keras_coco_metrics.reporting.report import Report
+
+CURVE_POINTS = 201
+
+
+def write(report: Report, logdir: StrPath, step: int, max_curves: int | None) -> None:
+    summary = tf.compat.v1.Summary()
+    for tag, value in _scalars(report):
+        if value != UNDEFINED:
+            summary.value.add(tag=tag, simple_value=value)
+    for curve in _curves(report, max_curves):
+        summary.MergeFrom(curve)
+
+    try:
+        writer = tf.summary.create_file_writer(os.fspath(logdir))
+        with writer.as_default(), tf.summary.record_if(True):
+            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step=step)
+        writer.close()
+    except tf.errors.OpError as error:
+        raise OSError(f"Cannot write TensorBoard events to {os.fspath(logdir)!r}: {error.message}") from error
+
+
+def _scalars(report: Report) -> Iterator[tuple[str, float]]:
+    for key, value in report.summary.items():
+        yield f"coco/{key}", value
+    headline = next(iter(report.summary))
+    for row in report.per_class:
+        yield f"coco_class_{headline}/{_class_tag(row)}", row[headline]
+
+
+def _curves(report: Report, limit: int | None) -> Iterator[tf.compat.v1.Summary]:
+    tally = report.tally()
+    thresholds = _thresholds(tally.overall)
+    description = f"At IoU {report.default_iou:.2f}. Thresholds 0 to 1 stand for scores {thresholds[0]:.4g} to"
+    description += f" {thresholds[-1]:.4g}. Detection has no true negatives."
+
+    def curve(name: str, ranking: Ranking) -> tf.compat.v1.Summary:
+        counts = ranking.at(thresholds)
+        return raw_data_pb(
+            name,
+            true_positive_counts=counts.true_positives,
+            false_positive_counts=counts.false_positives,
+            true_negative_counts=np.zeros(CURVE_POINTS),
+            false_negative_counts=counts.misses,
+            precision=counts.precision.clip(0),
+            recall=counts.recall.clip(0),
+            num_thresholds=CURVE_POINTS,
+            description=description,
+        )
+
+    yield curve("coco/all_classes", tally.overall)
+    for label in commonest(report.per_class, limit):
+        row = report.per_class[label]
+        if row["objects"]:
+            yield curve(f"coco_class_curves/{_class_tag(row)}", tally.classes[label])
+
+
+def _thresholds(ranking: Ranking) -> np.ndarray:
+    """The dashboard takes thresholds to run evenly from 0 to 1. Scores outside that, such as logits, widen the span."""
+    scores = ranking.curve.score
+    low, high = scores.min(initial=0), scores.max(initial=1)
+    return low + (high - low) * (np.arange(CURVE_POINTS) / (CURVE_POINTS - 1))
+
+
+def _class_tag(row: dict[str, Any]) -> str:
+    """A slash in a tag would start a new group. The id keeps classes of one name apart."""
+    return re.sub(r"[^\w.-]+", "_", f"{row['name']}_{row['id']}")

@@ -77,7 +77,8 @@ def _thresholds(ranking: Ranking) -> np.ndarray:
     """The dashboard takes thresholds to run evenly from 0 to 1. Scores outside that, such as logits, widen the span."""
     scores = ranking.curve.score
     low, high = scores.min(initial=0), scores.max(initial=1)
-    return low + (high - low) * (np.arange(CURVE_POINTS) / (CURVE_POINTS - 1))
+    shares = np.arange(CURVE_POINTS) / (CURVE_POINTS - 1)  # unlike `linspace`, exactly 0.35, 0.7 and so on
+    return low * (1 - shares) + high * shares
 
 
 def _class_tag(row: dict[str, Any]) -> str:

@@ -25,7 +25,7 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(cell=text.cell, printable=text.printable, iou_label=text.iou_label)
+TEMPLATES.filters.update(cell=text.cell, printable=text.printable, threshold=text.threshold, iou_label=text.iou_label)
 
 
 def notebook_view(report: Report) -> str:
@@ -79,7 +79,7 @@ def _points(curve: Counts) -> list[list[float]]:
     spread = np.linspace(0, length - 1, min(length, MOST_POINTS)).round().astype(int)
     kept = curve[np.union1d(spread, [curve.f1.argmax()])]
     return [
-        [float(f"{score:.6g}"), true, false]
+        [float(text.threshold(score)), true, false]
         for score, true, false in zip(
             kept.score, kept.true_positives.tolist(), kept.false_positives.tolist(), strict=True
         )

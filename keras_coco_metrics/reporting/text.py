@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import re
 import unicodedata
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,11 @@ def cell(value: Any) -> str:
     if value is None or (isinstance(value, float) and value == UNDEFINED):
         return "-"
     return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+
+
+def threshold(score: float) -> str:
+    """A score to four digits, rounded down so that a threshold copied from the text keeps the same hits."""
+    return f"{decimal.Context(prec=4, rounding=decimal.ROUND_FLOOR).create_decimal(str(score)):g}"
 
 
 def iou_label(figure: Figure, findings: Findings) -> str:
@@ -65,7 +71,7 @@ def best_f1_line(report: Report) -> str:
     if not best.true_positives:
         return f"No detection matches an object at IoU {report.default_iou:.2f}."
     return (
-        f"Best F1 at IoU {report.default_iou:.2f} is {best.f1:.3f}, from score {best.score:.4g} up:"
+        f"Best F1 at IoU {report.default_iou:.2f} is {best.f1:.3f}, from score {threshold(best.score)} up:"
         f" precision {best.precision:.3f}, recall {best.recall:.3f}."
     )
 

@@ -16,7 +16,7 @@
   const lowest = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
   const bestF1 = (points) => lowest(points, (point) => -point.F1);
   const describe = (point) =>
-    `score ${Number(point.score.toPrecision(4))}: ` +
+    `score ${point.score}: ` +
     ["precision", "recall", "F1"].map((key) => `${key} ${point[key].toFixed(3)}`).join(", ");
 
   function axes(xTitle, low, high) {

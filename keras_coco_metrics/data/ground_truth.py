@@ -1,5 +1,6 @@
 """Reads a COCO annotation file."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import compress
@@ -59,8 +60,9 @@ def read_ground_truth(
     table.note(notes, image < 0, "left out, as in pycocotools, because the image is not in `images`.")
     table.note(notes, label < 0, "left out, as in pycocotools, because the category is not in `categories`.")
     listed = (image >= 0) & (label >= 0)
-    table, image, label = take(table, listed), image[listed], label[listed]
-    annotations = list(compress(annotations, listed))
+    if not listed.all():
+        table, image, label = take(table, listed), image[listed], label[listed]
+        annotations = list(compress(annotations, listed))
 
     if shaped:
         images = replace(images, sizes=segmentations.image_sizes(table, image, images.sizes))
@@ -185,18 +187,20 @@ def _declared_keypoints(categories: list[Category]) -> int:
 def _note_departures(table: Table, annotations: list[Any], crowd: np.ndarray, notes: list[str] | None) -> None:
     if notes is None:
         return
-    last_use = {annotation.id: row for row, annotation in enumerate(annotations)}
-    repeated = [a.id is not None and last_use[a.id] != row for row, a in enumerate(annotations)]
-    table.note(
-        notes,
-        np.array([annotation.id in (0, "0") for annotation in annotations], bool) & ~crowd,
-        "the id is 0; a hit on it counts here, while pycocotools takes it for a miss and can give lower figures.",
-    )
-    table.note(
-        notes,
-        np.array(repeated, bool),
-        "the id is repeated later; every record counts once here, while pycocotools scores the last several times.",
-    )
+    given = [annotation.id for annotation in annotations]
+    uses = Counter(given)
+    if 0 in uses or "0" in uses:
+        table.note(
+            notes,
+            np.array([value in (0, "0") for value in given]),
+            "the id is 0; a hit on it counts here, while pycocotools takes it for a miss and can give lower figures.",
+        )
+    if len(uses) < len(given):
+        table.note(
+            notes,
+            np.array([value is not None and uses[value] > 1 for value in given]),
+            "the id is repeated; every record counts once here, while pycocotools scores the last one several times.",
+        )
     table.note(
         notes,
         np.array([bool(annotation.ignore) for annotation in annotations], bool) & ~crowd,

@@ -21,12 +21,12 @@ from keras_coco_metrics.data.files import read_bytes
 T = TypeVar("T")
 
 # Records are decoded a batch at a time, so that their Python objects stay in the processor's cache.
-_BATCH_BYTES = 2**17
+_BATCH_BYTES = 2**16
 _BATCH_RECORDS = 1000
 
 _DECLINED = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*("\w+")')
-_STARTS_AS_LINES = re.compile(rb"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
+_OBJECT_START = re.compile(rb"\s*\{")
 _LINE_END = re.compile(rb"\}(?=[ \t\r]*\n\s*\{)")
 _TOO_DEEP = "is nested too deeply; the limit is Python's recursion limit, and COCO files need five levels"
 
@@ -51,7 +51,7 @@ def open_source(source: Any, description: str) -> Source:
         return Source(description, given=source)
     path = os.fsdecode(source)
     text = read_bytes(path).removeprefix(codecs.BOM_UTF8)
-    if _STARTS_AS_LINES.match(text):  # JSON Lines: the same list, less its commas and brackets
+    if _is_json_lines(text):  # JSON Lines: the same list, less its commas and brackets
         text = b"[%b]" % _LINE_END.sub(b"},", text)
     return Source(path, text=text)
 
@@ -104,6 +104,13 @@ def convert_batches(records: Any, kind: Any, name: str, place: str, skip: int) -
     """Like `convert` for a list of records, in batches, leaving out the first `skip`."""
     for first in range(skip, len(records), _BATCH_RECORDS):
         yield convert(records[first : first + _BATCH_RECORDS], list[kind], name, place, first)
+
+
+def _is_json_lines(text: bytes) -> bool:
+    """Whether the first line is an object, and another object follows."""
+    opening = _OBJECT_START.match(text)
+    line_end = text.find(b"\n", opening.end()) if opening else -1
+    return line_end > 0 and bool(_OBJECT_START.match(text, line_end)) and text[:line_end].rstrip().endswith(b"}")
 
 
 def _from_array(value: Any) -> Any:

@@ -55,7 +55,7 @@ def read_detections(
 
     detections = _detections(table, image, label, truth, types)
     if types == {"bbox"}:
-        _check_units(table, detections.box, truth.objects.box)
+        _check_units(table, detections.box, truth.objects.box, notes)
     table.note(
         notes,
         np.sign(detections.box[:, 2]) * np.sign(detections.box[:, 3]) < 0,
@@ -124,11 +124,12 @@ def _image_rows(table: Table, truth: GroundTruth, ignore_unknown: bool, notes: l
     rows = found[table.image]
     unknown = ids.listing(table.image_ids[code] for code in np.flatnonzero(found < 0))
     if not ignore_unknown:
-        cause = "Are they for another split?" if (found >= 0).any() else "Are they for another dataset, or file names?"
+        cause = "Are the results for another split" + ("?" if (found >= 0).any() else ", or keyed by file name?")
         table.refuse(
             rows < 0,
             f"is on an image that the ground truth lacks. Unknown image ids: {unknown}. The ground truth has "
-            f"{ids.listing(truth.images.ids)}. {cause} To leave such results out, use {_option('ignore_unknown_images')}.",
+            f"{ids.listing(truth.images.ids)}. {cause} "
+            f"To leave such results out, use {_option('ignore_unknown_images')}.",
         )
     table.note(notes, rows < 0, f"left out because the ground truth lacks the image (ids {unknown}).")
     return rows
@@ -141,19 +142,20 @@ def _labels(
     found = ids.positions(table.category_ids, indices if contiguous else truth.category_ids)
     labels = found[table.category]
     unknown = ids.listing(sorted(table.category_ids[code] for code in np.flatnonzero(found < 0)))
+    option, count = _option("contiguous_classes"), len(indices)
     if contiguous:
-        cause = f"With {_option('contiguous_classes')}, classes must be 0 to {len(indices) - 1}."
+        cause = f"With {option}, classes must be 0 to {count - 1}."
+    elif all(value in indices for value in table.category_ids):
+        cause = f"The results seem to number the classes from 0 to {count - 1}; if so, use {option}."
+    elif all(value - 1 in indices for value in table.category_ids):
+        cause = f"The results may number the classes from 1 to {count}; if so, subtract 1 and use {option}."
     else:
-        cause = f"The ground truth has {ids.listing(truth.category_ids)}."
-        if all(category_id in indices for category_id in table.category_ids):
-            cause += (
-                f" The results seem to number the classes from 0 to {len(indices) - 1} instead of using those ids;"
-                f" if so, use {_option('contiguous_classes')}."
-            )
+        cause = "Are the results for another dataset?"
     if not ignore_unknown:
         table.refuse(
             labels < 0,
-            f"has a category that the ground truth lacks. Unknown category ids: {unknown}. {cause} "
+            f"has a category that the ground truth lacks. Unknown category ids: {unknown}. The ground truth has "
+            f"{ids.listing(truth.category_ids)}. {cause} "
             f"To leave such results out, use {_option('ignore_unknown_categories')}.",
         )
     table.note(notes, labels < 0, f"left out because the ground truth lacks the category (ids {unknown}).")
@@ -209,14 +211,19 @@ def _detections(table: Table, image: np.ndarray, label: np.ndarray, truth: Groun
     )
 
 
-def _check_units(table: Table, boxes: np.ndarray, true_boxes: np.ndarray) -> None:
-    """Refuses results that all lie in the image's first pixel, when no object does."""
-    if not len(boxes) or not len(true_boxes) or boxes.max() > 1.5 or boxes.min() < -0.5:
-        return
-    fractional = ((boxes[:, 2:] > 0) & (boxes[:, 2:] < 1)).any(axis=1)
-    if (np.abs(true_boxes).max(axis=1) > 3).all():
-        table.refuse(
-            fractional,
+def _check_units(table: Table, boxes: np.ndarray, true_boxes: np.ndarray, notes: list[str] | None) -> None:
+    if _seem_normalised(boxes, true_boxes):
+        raise table.error(
+            0,
             "has a box that seems to be normalised to the range 0 to 1, as do all the results, while the ground "
             "truth is in pixels. Multiply the boxes by each image's width and height.",
         )
+    if notes is not None and _seem_normalised(true_boxes, boxes):
+        notes.append(f"{table.name}: is in pixels, but the ground truth's boxes seem to be normalised to 0 to 1.")
+
+
+def _seem_normalised(boxes: np.ndarray, others: np.ndarray) -> bool:
+    """Whether all `boxes` lie about the first pixel, some with fractional sides, while none of `others` does."""
+    if not len(boxes) or not len(others) or boxes.max() > 1.5 or boxes.min() < -0.5:
+        return False
+    return bool(((boxes[:, 2:] > 0) & (boxes[:, 2:] < 1)).any() and (np.abs(others).max(axis=1) > 3).all())

@@ -58,6 +58,15 @@ def expand(counts: Sequence[str] | np.ndarray) -> Runs:
     return Runs(background, foreground, first)
 
 
+def count_pixels(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each mask's foreground pixels. Raises ValueError if any is malformed or does not fill its size."""
+    runs, totals = expand(counts), sizes[:, 0] * sizes[:, 1]
+    lengths = runs.background + runs.foreground
+    if lengths.max() > totals.max() or (runs.per_mask(lengths) != totals).any():
+        raise ValueError("its runs do not add up to the mask's size")
+    return runs.per_mask(runs.foreground)
+
+
 def intersections(these: Runs, those: Runs) -> np.ndarray:
     """How many pixels each mask of `these` shares with the mask of equal size at its position in `those`."""
     # The foreground that `those` have before a position is piecewise linear, with slopes of 0 and 1.

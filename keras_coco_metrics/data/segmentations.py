@@ -40,21 +40,21 @@ def image_sizes(table: Table, image: np.ndarray, given: np.ndarray) -> np.ndarra
 
 
 def checked(table: Table, sizes: np.ndarray) -> np.ndarray:
-    """Every record's mask, given its image's size. What compressed counts spell is left to `count_pixels`."""
+    """Every record's mask, given its image's size. What compressed counts spell is left to `measure`."""
     assert table.segmentation is not None
     table.refuse((sizes == 0).any(axis=1), "has a mask, but the ground truth gives no width and height for its image.")
     table.refuse(sizes.prod(axis=1) > MAX_PIXELS, f"has a mask of more than the limit of {MAX_PIXELS:,} pixels.")
     masks = np.empty(len(sizes), object)
     polygon_rows = []
-    for row, (segmentation, size) in enumerate(zip(table.segmentation, zip(*sizes.T.tolist()), strict=True)):
+    for row, (segmentation, height, width) in enumerate(zip(table.segmentation, *sizes.T.tolist(), strict=True)):
         if not isinstance(segmentation, Rle):
             masks[row] = convert(segmentation, list[list[float]], table.name, f"{table.locate(row)}.segmentation")
             polygon_rows.append(row)
-        elif segmentation.size != size:
+        elif segmentation.size != (height, width):
             raise table.error(
                 row,
-                f"has a mask of size {list(segmentation.size)}, but its image's height and width are {list(size)}. "
-                "Masks must be resized to the original image.",
+                f"has a mask of size {list(segmentation.size)}, but its image's is {[height, width]}. "
+                "Masks must have the height and width of the original image.",
             )
         elif isinstance(segmentation.counts, str):
             masks[row] = segmentation.counts
@@ -64,26 +64,21 @@ def checked(table: Table, sizes: np.ndarray) -> np.ndarray:
     return masks
 
 
-def count_pixels(counts: np.ndarray, sizes: np.ndarray, table: Table | None = None) -> np.ndarray:
-    """The foreground pixels of each RLE mask. Malformed counts are an error, about their record if it is given."""
-    pixels = np.empty(len(counts), np.int64)
+def measure(counts: np.ndarray, sizes: np.ndarray, table: Table | None = None) -> np.ndarray:
+    """[masks, 5]: the box and the pixel count of each RLE mask.
+
+    Malformed counts are an error, which names the record if the masks' `table` is given.
+    """
+    measures = np.empty((len(counts), 5))
     for rows in rle.batches(rle.text_lengths(counts)):
         try:
-            pixels[rows] = _foreground(counts[rows], sizes[rows])
+            measures[rows, 4] = rle.count_pixels(counts[rows], sizes[rows])
         except ValueError:
-            if table is None:
-                raise
-            _blame(counts, sizes, table, rows)
-    return pixels
-
-
-def measure(counts: np.ndarray, sizes: np.ndarray, table: Table | None = None) -> np.ndarray:
-    """[masks, 5]: the box and the pixel count of each RLE mask."""
-    measures = np.empty((len(counts), 5))
-    measures[:, 4] = count_pixels(counts, sizes, table)
-    for rows in rle.batches(rle.text_lengths(counts)):
-        masks = zip(counts[rows], sizes[rows].tolist(), strict=True)
-        measures[rows, :4] = coco_mask.toBbox([{"size": size, "counts": text} for text, size in masks])
+            if table is not None:
+                _blame(counts, sizes, table, rows)
+            raise
+        masks = zip(counts[rows], *sizes[rows].T.tolist(), strict=True)
+        measures[rows, :4] = coco_mask.toBbox([{"size": (h, w), "counts": text} for text, h, w in masks])
     return measures
 
 
@@ -140,18 +135,10 @@ def _check_polygons(masks: np.ndarray, rows: list[int], table: Table) -> None:
     refuse(outline > MAX_OUTLINE, f"whose outline is longer than the limit of {MAX_OUTLINE:,} pixels")
 
 
-def _foreground(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    runs = rle.expand(counts)
-    pixels = runs.per_mask(runs.foreground)
-    if (pixels + runs.per_mask(runs.background) != sizes[:, 0] * sizes[:, 1]).any():
-        raise ValueError("its runs do not add up to the mask's size")
-    return pixels
-
-
 def _blame(counts: np.ndarray, sizes: np.ndarray, table: Table, rows: slice) -> None:
     """Raises the error of the first malformed mask in a batch that has one."""
     for row in range(rows.start, rows.stop):
         try:
-            _foreground(counts[row : row + 1], sizes[row : row + 1])
+            rle.count_pixels(counts[row : row + 1], sizes[row : row + 1])
         except ValueError as error:
             raise table.error(row, f"has malformed RLE `counts`: {error}.") from None

@@ -1,11 +1,13 @@
 """Records turned into arrays, which still know where in the file each row came from."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, compress, count
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from keras_coco_metrics.data.ids import Id
@@ -55,24 +57,56 @@ def tabulate(batches: Iterable[list[Any]], name: str, place: str, *, scored: boo
     category_codes: dict[int, int] = defaultdict(count().__next__)
     parts = defaultdict(list)
     for records in chain([[]], batches):  # the empty batch gives an empty file its columns
-        rows = len(records)
-        parts["image"].append(np.fromiter([image_codes[r.image_id] for r in records], np.int32, rows))
-        parts["category"].append(np.fromiter([category_codes[r.category_id] for r in records], np.int32, rows))
-        box, box_length = _boxes([r.bbox or () for r in records])
+        parts["image"].append(_vector([image_codes[record.image_id] for record in records], "i"))
+        parts["category"].append(_vector([category_codes[record.category_id] for record in records], "i"))
+        box, box_length = _boxes([record.bbox for record in records])
         parts["box"].append(box)
         parts["box_length"].append(box_length)
         if scored:
-            parts["score"].append(np.fromiter([r.score for r in records], np.float64, rows))
+            parts["score"].append(_vector([record.score for record in records], "d"))
         if shaped:
-            parts["segmentation"].append(np.fromiter([r.segmentation for r in records], object, rows))
-            points = [np.array(r.keypoints) if r.keypoints else None for r in records]
-            parts["keypoints"].append(np.fromiter(points, object, rows))
+            parts["segmentation"].append(np.fromiter([record.segmentation for record in records], object))
+            parts["keypoints"].append(_keypoints([record.keypoints for record in records]))
     columns = {column: np.concatenate(arrays) for column, arrays in parts.items()}
     return Table(name, place, list(image_codes), list(category_codes), np.arange(len(columns["image"])), **columns)
 
 
-def _boxes(boxes: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.fromiter(map(len, boxes), np.int32, len(boxes))
-    if (lengths != 4).any():
-        boxes = [box if len(box) == 4 else (0, 0, 0, 0) for box in boxes]
-    return np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4), lengths
+def _boxes(boxes: list[list[float] | None]) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes that have four numbers, with zeros for the others, and how many numbers each has."""
+    matrix = _matrix(boxes, 4)
+    if matrix is not None:
+        return matrix, np.full(len(boxes), 4, np.int32)
+    lengths = _vector([len(box or ()) for box in boxes], "i")
+    matrix = np.zeros((len(boxes), 4))
+    matrix[lengths == 4] = np.reshape(list(compress(boxes, lengths == 4)), (-1, 4))
+    return matrix, lengths
+
+
+def _keypoints(lists: list[list[float] | None]) -> np.ndarray:
+    """An array of each record's numbers, or None where it has none."""
+    matrix = _matrix(lists, len(lists[0])) if lists and lists[0] else None
+    if matrix is not None:
+        return np.fromiter(matrix, object, len(lists))
+    return np.fromiter([np.array(numbers) if numbers else None for numbers in lists], object, len(lists))
+
+
+def _vector(values: list[Any], code: str) -> np.ndarray:
+    """`np.array(values, code)`, with NaN for None. `struct` is the quicker way where it applies."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+    except struct.error:
+        return np.array(values, code)
+
+
+def _matrix(rows: list[list[float] | None], width: int) -> np.ndarray | None:
+    """`np.array(rows)` but several times faster, or None unless every row has `width` floats.
+
+    MessagePack writes a list as a header that holds its length and then its items, and a float as a tag byte and
+    then its eight bytes. So if equal headers recur at equal steps, the encoded rows are a matrix with gaps.
+    """
+    packed, model = msgspec.msgpack.encode(rows), msgspec.msgpack.encode([0.0] * width)
+    step, header = len(model), len(model) - 9 * width
+    start = len(msgspec.msgpack.encode([None] * len(rows))) - len(rows)
+    if not rows or any(packed[start + at :: step] != model[at : at + 1] * len(rows) for at in range(header)):
+        return None
+    return np.ndarray((len(rows), width), ">f8", packed, start + header + 1, (step, 9)).astype(np.float64)

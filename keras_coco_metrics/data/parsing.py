@@ -27,7 +27,7 @@ _BATCH_RECORDS = 1000
 _DECLINED = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*("\w+")')
 _OBJECT_START = re.compile(rb"\s*\{")
-_LINE_END = re.compile(rb"\}(?=[ \t\r]*\n\s*\{)")
+_LINE_END = re.compile(rb"\}(?=[ \t]*[\r\n]\s*\{)")
 _TOO_DEEP = "is nested too deeply; the limit is Python's recursion limit, and COCO files need five levels"
 
 
@@ -109,7 +109,11 @@ def convert_batches(records: Any, kind: Any, name: str, place: str, skip: int) -
 def _is_json_lines(text: bytes) -> bool:
     """Whether the first line is an object, and another object follows."""
     opening = _OBJECT_START.match(text)
-    line_end = text.find(b"\n", opening.end()) if opening else -1
+    if opening is None:
+        return False
+    line_end = text.find(b"\n", opening.end())
+    if line_end < 0:
+        line_end = text.find(b"\r", opening.end())
     return line_end > 0 and bool(_OBJECT_START.match(text, line_end)) and text[:line_end].rstrip().endswith(b"}")
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -122,15 +123,10 @@ def _check_scores(table: Table) -> None:
 def _image_rows(table: Table, truth: GroundTruth, ignore_unknown: bool, notes: list[str] | None) -> np.ndarray:
     found = ids.positions(table.image_ids, truth.images.ids)
     rows = found[table.image]
-    unknown = ids.listing(table.image_ids[code] for code in np.flatnonzero(found < 0))
+    unknown = ids.listing(compress(table.image_ids, found < 0))
     if not ignore_unknown:
         cause = "Are the results for another split" + ("?" if (found >= 0).any() else ", or keyed by file name?")
-        table.refuse(
-            rows < 0,
-            f"is on an image that the ground truth lacks. Unknown image ids: {unknown}. The ground truth has "
-            f"{ids.listing(truth.images.ids)}. {cause} "
-            f"To leave such results out, use {_option('ignore_unknown_images')}.",
-        )
+        table.refuse(rows < 0, _unknown_ids("image", unknown, truth.images.ids, cause, "ignore_unknown_images"))
     table.note(notes, rows < 0, f"left out because the ground truth lacks the image (ids {unknown}).")
     return rows
 
@@ -138,28 +134,33 @@ def _image_rows(table: Table, truth: GroundTruth, ignore_unknown: bool, notes: l
 def _labels(
     table: Table, truth: GroundTruth, contiguous: bool, ignore_unknown: bool, notes: list[str] | None
 ) -> np.ndarray:
-    indices = range(len(truth.category_ids))
-    found = ids.positions(table.category_ids, indices if contiguous else truth.category_ids)
+    known = truth.category_ids
+    found = ids.positions(table.category_ids, range(len(known)) if contiguous else known)
     labels = found[table.category]
-    unknown = ids.listing(sorted(table.category_ids[code] for code in np.flatnonzero(found < 0)))
-    option, count = _option("contiguous_classes"), len(indices)
-    if contiguous:
-        cause = f"With {option}, classes must be 0 to {count - 1}."
-    elif all(value in indices for value in table.category_ids):
-        cause = f"The results seem to number the classes from 0 to {count - 1}; if so, use {option}."
-    elif all(value - 1 in indices for value in table.category_ids):
-        cause = f"The results may number the classes from 1 to {count}; if so, subtract 1 and use {option}."
-    else:
-        cause = "Are the results for another dataset?"
+    unknown = ids.listing(sorted(compress(table.category_ids, found < 0)))
     if not ignore_unknown:
-        table.refuse(
-            labels < 0,
-            f"has a category that the ground truth lacks. Unknown category ids: {unknown}. The ground truth has "
-            f"{ids.listing(truth.category_ids)}. {cause} "
-            f"To leave such results out, use {_option('ignore_unknown_categories')}.",
-        )
+        cause = _numbering_cause(table.category_ids, len(known), contiguous)
+        table.refuse(labels < 0, _unknown_ids("category", unknown, known, cause, "ignore_unknown_categories"))
     table.note(notes, labels < 0, f"left out because the ground truth lacks the category (ids {unknown}).")
     return labels
+
+
+def _numbering_cause(used: list[int], count: int, contiguous: bool) -> str:
+    option = _option("contiguous_classes")
+    if contiguous:
+        return f"With {option}, classes must be 0 to {count - 1}."
+    if all(0 <= value < count for value in used):
+        return f"The results seem to number the classes from 0 to {count - 1}; if so, use {option}."
+    if all(1 <= value <= count for value in used):
+        return f"The results may number the classes from 1 to {count}; if so, subtract 1 and use {option}."
+    return "Are the results for another dataset?"
+
+
+def _unknown_ids(noun: str, unknown: str, known: list[Any], cause: str, option: str) -> str:
+    return (
+        f"does not fit the ground truth. Unknown {noun} ids: {unknown}. The ground truth has {ids.listing(known)}. "
+        f"{cause} To leave such results out, use {_option(option)}."
+    )
 
 
 def _option(name: str) -> str:
@@ -183,7 +184,7 @@ def _detections(table: Table, image: np.ndarray, label: np.ndarray, truth: Groun
         table.refuse(~masked, "has no `segmentation`, so it cannot be scored as a mask. Are these box results?")
     if "keypoints" in types:
         table.refuse(~pointed, "has no `keypoints`, so it cannot be scored as a pose. Are these box results?")
-    table.refuse(~has.any(axis=1), "has no `bbox`, and no `segmentation` or `keypoints` to take one from.")
+    table.refuse(~(boxed | masked | pointed), "has no `bbox`, and no `segmentation` or `keypoints` to take one from.")
     own_kind = has.argmax(axis=1)
     first_kind = own_kind[0] if len(own_kind) else 0
     kind = np.where(has[:, first_kind], first_kind, own_kind)

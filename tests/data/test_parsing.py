@@ -79,7 +79,7 @@ def test_arrays_and_tensors_in_loaded_results():
 
 
 @pytest.mark.parametrize("count", [1, 2, 2500])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\n\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\n\n"])
 def test_json_lines(scene, tmp_path, count, line_end):
     path = tmp_path / "results.jsonl"
     path.write_bytes("".join(json.dumps(record) + line_end for record in scene[1][:count]).encode())

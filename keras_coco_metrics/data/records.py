@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from keras_coco_metrics.data.ids import Id
 
@@ -58,6 +58,10 @@ class Category(Struct, gc=False):
     id: int
     name: Id | None = None
     keypoints: Any = None
+
+
+class ResultsDocument(Struct):
+    annotations: Raw
 
 
 AnnotationType = TypeVar("AnnotationType")

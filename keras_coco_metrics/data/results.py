@@ -11,8 +11,8 @@ import numpy as np
 from keras_coco_metrics.data import geometry, ids, segmentations
 from keras_coco_metrics.data.columns import Detections, GroundTruth, take
 from keras_coco_metrics.data.files import write_bytes
-from keras_coco_metrics.data.parsing import Source, convert_batches, decode_batches, open_source
-from keras_coco_metrics.data.records import Result, ShapedResult
+from keras_coco_metrics.data.parsing import Source, convert_batches, decode, decode_batches, open_source
+from keras_coco_metrics.data.records import Result, ResultsDocument, ShapedResult
 from keras_coco_metrics.data.table import Table, tabulate
 
 _PLACE = "results"
@@ -45,7 +45,7 @@ def read_detections(
         OSError: The file cannot be read.
     """
     types = geometry.iou_types(iou_type)
-    table = _table(open_source(source, "detections"), shaped=types != {"bbox"})
+    table = _table(_open(source), shaped=types != {"bbox"})
     _check_scores(table)
     geometry.check_boxes(table)
     image = _image_rows(table, truth, ignore_unknown_images, notes)
@@ -77,6 +77,13 @@ def write_detections(path: str | os.PathLike[str], truth: GroundTruth, detection
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
     write_bytes(os.fsdecode(path), msgspec.json.encode(results))
+
+
+def _open(source: Any) -> Source:
+    """The source, narrowed to its `annotations` if it is the text of a whole document."""
+    opened = open_source(source, "detections")
+    document = decode(opened, ResultsDocument)
+    return opened if document is None else Source(opened.name, text=bytes(document.annotations))
 
 
 def _table(source: Source, shaped: bool) -> Table:

@@ -161,6 +161,19 @@ def test_the_size_limit(tmp_path, monkeypatch, pack):
         read_ground_truth(tmp_path / "large.json")
 
 
+def test_the_limit_on_gzip_expansion(tmp_path):
+    (tmp_path / "large.json.gz").write_bytes(gzip.compress(b" " * 2**20) * 30)
+    with pytest.raises(ValueError, match="200 times the file's size"):
+        read_ground_truth(tmp_path / "large.json.gz")
+
+
+@pytest.mark.parametrize("extra", [{}, {"info": float("nan")}])
+def test_results_as_a_whole_document(scene, tmp_path, extra):
+    whole = {**scene[0], **extra, "annotations": scene[1]}
+    for source in (whole, save(tmp_path / "whole.json", whole)):
+        assert_same_columns(read(scene[0], source)[1], read(*scene)[1])
+
+
 @pytest.mark.parametrize("iou_type", ["bbox", "segm", "keypoints"])
 def test_any_wrong_value_is_read_or_refused_with_a_message(iou_type):
     shapes = {"segmentation": [[0, 0, 9, 0, 9, 9]], "keypoints": [1, 2, 2], "num_keypoints": 1}

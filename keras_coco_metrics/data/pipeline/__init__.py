@@ -1,0 +1,1 @@
+"""Images and their labels as a cached `tf.data.Dataset`."""

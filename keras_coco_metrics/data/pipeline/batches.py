@@ -1,0 +1,149 @@
+"""Loading samples on several threads into padded batches, and turning those into `(images, y_true)`."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core.boxes import from_xywh
+from keras_coco_metrics.data.pipeline import samples
+from keras_coco_metrics.data.pipeline.cache import Arrays
+from keras_coco_metrics.data.pipeline.loader import Loader
+from keras_coco_metrics.data.pipeline.options import Options
+from keras_coco_metrics.data.pipeline.shutdown import note_activity
+from keras_coco_metrics.data.pipeline.transforms import Tensors
+
+MAX_BATCH_BYTES = 4 * 2**30
+MAX_IMAGES = 2**24  # float32 holds every image order below this
+_ALIGNMENT = 64  # bytes
+
+_Started = tuple[Arrays, list[Future[bool]]]  # a batch, and the tasks that are still filling it
+
+
+def make_batches(loader: Loader, options: Options) -> tf.data.Dataset:
+    batcher = _Batcher(loader, options)
+    dataset = tf.data.Dataset.from_generator(batcher.one_pass, output_signature=batcher.signature)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(math.ceil(len(loader.source) / options.batch_size)))
+    return dataset.map(tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options))).prefetch(2)
+
+
+class _Batcher:
+    def __init__(self, loader: Loader, options: Options) -> None:
+        self._loader, self._options = loader, options
+        self._random = np.random.default_rng(options.seed)
+        self._width = options.max_objects or max(1, loader.source.most_objects)
+        self.signature = self._make_signature()
+        self._check_limits()
+
+    def _make_signature(self) -> dict[str, tf.TensorSpec]:
+        size = self._options.image_size
+        fields = {"order": tf.TensorSpec([None], tf.int64), "image_id": tf.TensorSpec([None], tf.int64)}
+        for name, spec in samples.signature(self._loader.source.truth.objects).items():
+            shapes = {"image": [*size, 3], "scale": [], "masks": [self._width, *size]}
+            shape = shapes[name] if name in shapes else [self._width, *spec.shape[1:]]
+            fields[name] = tf.TensorSpec([None, *shape], tf.float64 if name == "boxes" else spec.dtype)
+        return fields
+
+    def _check_limits(self) -> None:
+        source = self._loader.source
+        if len(source) == 0 or source.order[-1] >= MAX_IMAGES:
+            raise ValueError(f"A dataset must have between 1 and {MAX_IMAGES:,} images. Received: {len(source):,}")
+        if self._width < source.most_objects:
+            raise ValueError(f"`max_objects` must be at least {source.most_objects}. Received: {self._width}")
+        image_bytes = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in self.signature.values())
+        if (batch_bytes := image_bytes * min(self._options.batch_size, len(source))) > MAX_BATCH_BYTES:
+            raise ValueError(
+                f"One batch would take {batch_bytes / 2**30:,.1f} GiB, and the limit is {MAX_BATCH_BYTES >> 30} GiB. "
+                "Lower `batch_size` or `image_size`."
+            )
+
+    def one_pass(self) -> Iterator[Arrays]:
+        count, batch_size = len(self._loader.source), self._options.batch_size
+        order = self._random.permutation(count) if self._options.shuffle else np.arange(count)
+        ahead = max(2, math.ceil(self._options.workers / batch_size))  # enough to keep every worker busy
+        pending: deque[Future[_Started]] = deque()
+        pool = ThreadPoolExecutor(self._options.workers)
+        try:
+            for start in range(0, count, batch_size):
+                pending.append(pool.submit(self._start, order[start : start + batch_size], pool))
+                if len(pending) > ahead:
+                    yield _finish(pending.popleft())
+            while pending:
+                yield _finish(pending.popleft())
+        finally:
+            note_activity()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, rows: np.ndarray, pool: ThreadPoolExecutor) -> _Started:
+        """Copies in the samples that are ready, which is quicker than handing them out, and hands out the rest."""
+        batch, tasks = self._allocate(rows), []
+        for slot, row in enumerate(rows.tolist()):
+            if not self._fill(batch, slot, row, self._loader.load_if_ready):
+                tasks.append(pool.submit(self._fill, batch, slot, row, self._loader.load))
+        return batch, tasks
+
+    def _allocate(self, rows: np.ndarray) -> Arrays:
+        """A batch that is all padding."""
+        batch = {
+            name: _aligned_zeros([len(rows), *spec.shape[1:]], spec.dtype) for name, spec in self.signature.items()
+        }
+        batch["labels"][:] = -1
+        batch["order"][:] = self._loader.source.order[rows]
+        batch["image_id"][:] = self._loader.source.integer_ids[rows]
+        return batch
+
+    def _fill(self, batch: Arrays, slot: int, row: int, load: Callable[[int], Arrays | None]) -> bool:
+        try:
+            if (sample := load(row)) is None:
+                return False
+            self._check_fits(sample)
+        except Exception as error:  # whatever went wrong, the user needs to know for which image
+            reason = error.message if isinstance(error, tf.errors.OpError) else error
+            raise ValueError(f"Cannot load {self._loader.describe(row)}: {reason}") from None
+        finally:
+            note_activity()
+        for name, array in sample.items():
+            batch[name][slot, ...][tuple(map(slice, array.shape))] = array
+        return True
+
+    def _check_fits(self, sample: Arrays) -> None:
+        size, limit = sample["image"].shape[:2], self._options.image_size
+        if size[0] > limit[0] or size[1] > limit[1]:
+            raise ValueError(f"a transform gave it the size {size}, which does not fit `image_size` {limit}")
+        if len(sample["labels"]) > self._width:
+            raise ValueError(f"a transform gave it {len(sample['labels'])} objects; set `max_objects` to make room")
+
+
+def _aligned_zeros(shape: list[int], dtype: tf.DType) -> np.ndarray:
+    """TensorFlow adopts an aligned array as it is. Any other it copies, which costs more than a cache hit does."""
+    memory = np.zeros(math.prod(shape) * dtype.size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype.as_numpy_dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
+
+
+def _finish(started: Future[_Started]) -> Arrays:
+    note_activity()
+    batch, tasks = started.result()
+    for task in tasks:
+        task.result()
+    return batch
+
+
+def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
+    y_true = dict(batch)
+    images, order = tf.cast(y_true.pop("image"), options.image_dtype), y_true.pop("order")
+    sizes = tf.tile([options.image_size], [tf.size(order), 1])
+    y_true["image_size"] = tf.ensure_shape(sizes, [None, 2])
+    y_true["boxes"] = tf.cast(from_xywh(y_true["boxes"], options.bounding_box_format, sizes), tf.float32)
+    return images, y_true if options.label_format == "dict" else _pack(y_true, order)
+
+
+def _pack(y_true: Tensors, order: tf.Tensor) -> tf.Tensor:
+    per_object = [y_true["labels"], y_true["is_crowd"], y_true["area"]]
+    per_image = [*tf.unstack(y_true["image_size"], axis=-1), y_true["scale"], order]
+    columns = [*per_object, *(tf.broadcast_to(value[:, None], tf.shape(y_true["labels"])) for value in per_image)]
+    packed = tf.concat([y_true["boxes"], tf.stack([tf.cast(value, tf.float32) for value in columns], -1)], -1)
+    return tf.ensure_shape(packed, [*y_true["labels"].shape, 11])

@@ -5,51 +5,38 @@ import io
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image
 
-LONGEST_SIDE = 800
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+from keras_coco_metrics.data.pipeline.images import Size, decode
+
+LARGEST_SIZE = (900, 900)
 
 
 class Picture(NamedTuple):
     uri: str
-    size: tuple[int, int]  # height and width of the original
+    size: Size  # of the original
 
 
 class PictureError(Exception):
     """Why an image cannot be shown, in words that give away no local path."""
 
 
-def load_picture(folder: Path, file_name: str, annotated_size: tuple[int, int]) -> Picture:
-    """The image of that name inside `folder`, turned as its annotation has it and encoded afresh as a JPEG."""
+def load_picture(folder: Path, file_name: str, annotated_size: Size) -> Picture:
+    """The image of that name inside `folder`, decoded as the pipeline does and encoded afresh as a JPEG."""
     try:
-        with Image.open(_inside(folder, file_name), formats=FORMATS) as stored:
-            image = _as_annotated(stored, annotated_size).convert("RGB")
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-        raise PictureError("The image folder has no such file.") from error
+        decoded = decode(_inside(folder, file_name).read_bytes(), annotated_size, LARGEST_SIZE, None, repr(file_name))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise PictureError("The file cannot be read as an image.") from error
-
-    size = (image.height, image.width)
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        raise PictureError(f"Not shown: {getattr(error, 'strerror', None) or error}") from error
     encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=80)
-    return Picture(f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", size)
+    Image.fromarray(decoded["image"]).save(encoded, "JPEG", quality=80)
+    height, width = decoded["original_size"].tolist()
+    return Picture(f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", (height, width))
 
 
 def _inside(folder: Path, file_name: str) -> Path:
     path = (folder / file_name.replace("\\", "/")).resolve()
     if not path.is_relative_to(folder.resolve()):
-        raise PictureError("The file name leads outside the image folder.")
+        raise ValueError("its name leads outside the image folder")
+    if not path.is_file():
+        raise ValueError("the image folder has no such file")
     return path
-
-
-def _as_annotated(stored: Image.Image, annotated_size: tuple[int, int]) -> Image.Image:
-    """Some labelling tools follow a photo's EXIF rotation and some do not. The annotated size tells which."""
-    if not all(annotated_size) or (stored.height, stored.width) == annotated_size:
-        return stored
-    turned = ImageOps.exif_transpose(stored)
-    if (turned.height, turned.width) != annotated_size:
-        height, width = annotated_size
-        raise PictureError(f"The file is {stored.width}x{stored.height}, but was annotated as {width}x{height}.")
-    return turned

@@ -1,1 +1,8 @@
 """Exact, fast COCO detection metrics for Keras."""
+
+from keras_coco_metrics import data
+from keras_coco_metrics.evaluation import evaluate
+from keras_coco_metrics.metrics.coco import COCOMeanAveragePrecision, COCOMetrics, COCORecall
+from keras_coco_metrics.reporting.report import Report
+
+__all__ = ["COCOMeanAveragePrecision", "COCOMetrics", "COCORecall", "Report", "data", "evaluate"]

@@ -28,6 +28,10 @@ class Boxes(NamedTuple):
     def area(self) -> tf.Tensor:
         return tf.abs(self.width * self.height)
 
+    def upright(self) -> tf.Tensor:
+        """False for an inverted box."""
+        return tf.minimum(self.width, self.height) >= 0
+
     def finite(self) -> tf.Tensor:
         return tf.math.is_finite(self.x + self.y + self.width + self.height)
 

@@ -1,0 +1,141 @@
+"""Precision at each recall threshold, for every lane and class, from the logs of a tally.
+
+Precision peaks only at hits, and few detections match anything. So only the matches are sorted; the rest are merely
+counted into the gaps between them. Log rows that are all zeros change nothing, which lets static shapes pad with them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core.shapes import Shapes, ascending_order
+from keras_coco_metrics.core.tables import WORD, ResultTables
+from keras_coco_metrics.core.tally import Tally
+
+FLOAT32_SPARE_BITS = 29  # the low bits of a float64 that are zero if it came from a narrower type
+
+
+class Matches(NamedTuple):
+    """The detections that matched in any lane: by class, then descending score, then image and rank."""
+
+    row: tf.Tensor  # [matches] int32: in the log of detections
+    label: tf.Tensor  # [matches] int32
+    lanes: tf.Tensor  # [W, 2, matches] int64: hits, and in range yet no false positive
+    seen: tf.Tensor  # [A, matches] float64: the class's detections in each area range, up to and including this one
+
+
+class Hits(NamedTuple):
+    """Points on one lane's precision-recall curves."""
+
+    match: tf.Tensor  # [points] int32: row of `Matches`
+    precision: tf.Tensor  # [points] float64
+
+
+def precision(tally: Tally, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
+    """`[R, L, K]`: the best precision at or beyond each recall threshold, or 0 where it is not reached."""
+    matches = sort_matches(tally, tables, shapes)
+    return tf.nn.relu(best_beyond_each_recall(lambda hits: hits.precision, matches, tally, tables, shapes))
+
+
+def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
+    with tf.name_scope("sort"):
+        classes, buckets = tf.shape(tally.objects)[0], tf.shape(tables.in_range)[0]
+        tag, log = tf.cast(tally.logs["tags"], tf.int32), tally.logs["matches"]
+        row = tf.cast(log[:, 0], tf.int32)
+        key = _sort_key(tally, tag // buckets, row, shapes)
+        order = ascending_order(tf.gather(key, row))
+        row = tf.gather(row, order)
+        label = tf.gather(tag, row) // buckets
+
+    with tf.name_scope("count_between_matches"):
+        # Each class has one gap that ends at each of its matches, and one more for what follows the last.
+        gaps = tf.size(row) + classes
+        per_gap = shapes.count(shapes.search(tf.gather(key, row), key) * buckets + tag, gaps * buckets)
+        per_gap = tf.matmul(tables.in_range, tf.cast(tf.reshape(per_gap, [gaps, buckets]), tf.float64), True, True)
+        running = tf.pad(tf.cumsum(per_gap, axis=1), [[0, 0], [1, 0]])
+        first_gap = shapes.search(label, tf.range(classes)) + tf.range(classes)
+        own_gap = tf.range(tf.size(row)) + label
+        seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, tf.gather(first_gap, label), axis=1)
+
+    words = log.shape[1] // 2
+    lanes = tf.transpose(tf.reshape(tf.gather(log[:, 1:], order), [-1, 2, words]))
+    return Matches(row, label, lanes, seen)
+
+
+def best_beyond_each_recall(
+    value_of: Callable[[Hits], tf.Tensor], matches: Matches, tally: Tally, tables: ResultTables, shapes: Shapes
+) -> tf.Tensor:
+    """`[R, L, K]`: the highest value among the hits that reach each recall threshold, or the lowest float."""
+    classes, areas = tf.unstack(tf.shape(tally.objects))
+    lanes, recalls = tf.shape(tally.found)[2], tf.size(tables.recall_thresholds)
+    objects = tf.transpose(tf.cast(tally.objects, tf.float64))
+    all_matches, all_classes = tf.range(tf.size(matches.row)), tf.range(classes)
+
+    def one_lane(lane: tf.Tensor) -> tf.Tensor:
+        area, bit = lane // (lanes // areas), tf.cast(lane % WORD, tf.int64)
+        hit, spared = tf.unstack(tf.gather(matches.lanes, lane // WORD), 2)
+        involved = ((hit | spared) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit)) != 0
+        match, label, hit, spared, seen = shapes.thin(
+            involved, all_matches, matches.label, hit, spared, tf.gather(matches.seen, area)
+        )
+        flags = tf.bitwise.right_shift(tf.stack([hit, spared], axis=1), bit) & 1
+        running = tf.pad(tf.cumsum(flags), [[1, 0], [0, 0]])
+        before_class = tf.gather(tf.gather(running, shapes.search(label, all_classes)), label)
+        true, not_false = tf.unstack(tf.cast(running[1:] - before_class, tf.float64), axis=1)
+
+        recall = true / tf.gather(tf.gather(objects, area), label)
+        reached = shapes.search(tables.recall_thresholds, recall, "right") - 1
+        cell = tf.where(flags[:, 0] > 0, reached * classes + label, -1)
+        value = value_of(Hits(match, true / (seen - not_false + true + np.spacing(1))))
+        return tf.reshape(tf.math.unsorted_segment_max(value, cell, recalls * classes), [recalls, classes])
+
+    with tf.name_scope("curves"):
+        peaks = tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64, parallel_iterations=4)
+    with tf.name_scope("envelope"):
+        return tf.scan(tf.maximum, tf.transpose(peaks, [1, 0, 2]), reverse=True)
+
+
+def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
+    """One int64 for each detection that orders it, against any match, by class, descending score and position."""
+    score = tally.logs["scores"]
+    count = tf.maximum(tf.size(score, tf.int64), 1)
+    spare = tf.reduce_all((score & (2**FLOAT32_SPARE_BITS - 1)) == 0)
+    score = tf.bitwise.right_shift(~score, tf.cast(spare, tf.int64) * FLOAT32_SPARE_BITS)
+
+    key, span = _narrow(score, 2**62 // count // tf.shape(tally.objects, tf.int64)[0], match_rows, shapes)
+    key, _ = _narrow(tf.cast(label, tf.int64) * span + key, 2**62 // count, match_rows, shapes)
+    return key * count + _positions(tally.logs["images"], count)
+
+
+def _narrow(values: tf.Tensor, room: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
+    """Codes from 0 up to a span, in the order of `values`. If those exceed `room`, the codes are places among the matches."""
+    low, high = tf.reduce_min(values), tf.reduce_max(values)
+
+    def places() -> tuple[tf.Tensor, tf.Tensor]:
+        landmarks = tf.gather(values, match_rows)
+        landmarks = tf.concat([tf.gather(landmarks, ascending_order(landmarks)), [high]], axis=0)
+        place = shapes.search(landmarks, values)
+        codes = 2 * tf.cast(place, tf.int64) + tf.cast(tf.gather(landmarks, place) == values, tf.int64)
+        return codes, 2 * tf.size(landmarks, tf.int64)
+
+    fits = high // 2 - low // 2 < room // 2  # halved, since the difference itself can overflow
+    return tf.cond(fits, lambda: (values - low, high - low + 1), places)
+
+
+def _positions(images: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Where each logged detection would stand had the images come in id order."""
+    ids, logged = images[:, 0], images[:, 1]
+
+    def reorder() -> tf.Tensor:
+        order = ascending_order(ids)
+        start = tf.cumsum(logged, exclusive=True)
+        sorted_start = tf.math.unsorted_segment_sum(
+            tf.cumsum(tf.gather(logged, order), exclusive=True), order, tf.size(ids)
+        )
+        shift = sorted_start - start
+        jumps = tf.math.unsorted_segment_sum(shift - tf.pad(shift, [[1, 0]])[:-1], start, count + 1)
+        return tf.range(count) + tf.cumsum(jumps)[:-1]
+
+    return tf.cond(tf.reduce_all(ids[:-1] <= ids[1:]), lambda: tf.range(count), reorder)

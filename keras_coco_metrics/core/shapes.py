@@ -1,0 +1,78 @@
+"""The few steps whose best form depends on whether tensor sizes may depend on data.
+
+Ordinary graphs drop the rows that need no more work. XLA fixes every size at compile time, so there those rows stay.
+All other code is written to give the same result either way.
+"""
+
+import dataclasses
+
+import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True)
+class Shapes:
+    static: bool
+
+    def thin(self, mask: tf.Tensor, *columns: tf.Tensor) -> list[tf.Tensor]:
+        """Drops the rows outside `mask` where that is possible. They must do no harm if they stay."""
+        if self.static:
+            return list(columns)
+        rows = true_rows(mask)
+        return [tf.gather(column, rows) for column in columns]
+
+    def pack(self, mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The rows in `mask`, in order, and their number. Static shapes add filler after them."""
+        if not self.static:
+            rows = true_rows(mask)
+            return rows, tf.size(rows)
+        size, kept = tf.size(mask), tf.cast(mask, tf.int32)
+        place = tf.where(mask, tf.cumsum(kept) - 1, -1)
+        return tf.math.unsorted_segment_sum(tf.range(size), place, size), tf.reduce_sum(kept)
+
+    def renumber(self, rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Distinct values below `size` that include all of `rows`, and each row's position among them."""
+        return (tf.range(size), rows) if self.static else tuple(tf.unique(rows))
+
+    def add_rows(self, total: tf.Tensor, rows: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        """Adds `values` at the distinct `rows` that `renumber` gave."""
+        return total + values if self.static else tf.tensor_scatter_nd_add(total, rows[:, None], values)
+
+    def count(self, values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        """How often each integer below `size` occurs."""
+        if self.static:
+            return tf.math.unsorted_segment_sum(tf.ones_like(values), values, size)
+        return tf.raw_ops.Bincount(arr=values, size=size, weights=tf.zeros([0], tf.int32))
+
+    def search(self, ascending: tf.Tensor, values: tf.Tensor, side: str = "left") -> tf.Tensor:
+        """`tf.searchsorted` for vectors. XLA's own compares every value with every entry, so there we bisect."""
+        if not self.static:
+            return tf.searchsorted(ascending, values, side=side)
+        size = tf.size(ascending)
+        precedes = tf.less if side == "left" else tf.less_equal
+
+        def halve(low: tf.Tensor, span: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            half = (span + 1) // 2
+            probe = tf.minimum(low + half, size)
+            return tf.where(precedes(tf.gather(ascending, probe - 1), values), probe, low), span - half
+
+        return tf.while_loop(lambda _, span: span > 0, halve, (tf.zeros_like(values, tf.int32), size))[0]
+
+
+DYNAMIC, STATIC = Shapes(static=False), Shapes(static=True)
+
+
+def true_rows(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.squeeze(tf.where(mask), 1), tf.int32)
+
+
+def flat(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tensor, [-1])
+
+
+def descending_order(keys: tf.Tensor) -> tf.Tensor:
+    """A stable argsort along the last axis, largest first. `tf.argsort` takes more ops and can overflow."""
+    return tf.math.top_k(keys, tf.shape(keys)[-1]).indices
+
+
+def ascending_order(keys: tf.Tensor) -> tf.Tensor:
+    return descending_order(tf.bitwise.invert(keys))

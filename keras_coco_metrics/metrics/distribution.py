@@ -1,0 +1,64 @@
+"""`tf.distribute`. Each process keeps one state for all its replicas, and processes share theirs only in `result`."""
+
+import zlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from keras_coco_metrics.core.protocol import Protocol
+from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
+
+Result = TypeVar("Result")
+
+
+def once_for_all_replicas(function: Callable[[list[Any]], Result], value: Any) -> Result:
+    """Calls `function` once, with the `value` of each of this process's replicas in order."""
+    context = tf.distribute.get_replica_context()
+    if context is None or not tf.distribute.has_strategy():
+        return function([value])
+
+    def merged(strategy: tf.distribute.Strategy, boxes: Any) -> Result:
+        return function([box.value for box in strategy.experimental_local_results(boxes)])
+
+    # In a box, or `merge_call` would take the value apart and fold equal parts into one.
+    return context.merge_call(merged, args=(SimpleNamespace(value=value),))
+
+
+def multi_worker_strategy() -> tf.distribute.Strategy | None:
+    """The current strategy, if it spans several processes."""
+    strategy = tf.distribute.get_strategy()
+    return strategy if tf.distribute.has_strategy() and _workers(strategy) > 1 else None
+
+
+def gather(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Tensor:
+    """Every worker's `value`, joined along the first axis in worker order. All workers must call this."""
+    local = len(strategy.extended.worker_devices)
+    parts = strategy.experimental_distribute_values_from_function(
+        lambda context: value if context.replica_id_in_sync_group % local == 0 else value[:0]
+    )
+    return strategy.gather(parts, axis=0)
+
+
+def gather_tallies(strategy: tf.distribute.Strategy, tally: Tally) -> list[Tally]:
+    """Every worker's trimmed tally."""
+    workers = _workers(strategy)
+    *counts, lengths = (tf.unstack(gather(strategy, count[None]), workers) for count in tally[:-1])
+    logs = {}
+    for name, log in trimmed(tally).logs.items():
+        # With one spare row each, since collectives cannot gather nothing.
+        rows = gather(strategy, tf.pad(log, [[0, 1], *[[0, 0]] * (log.shape.rank - 1)]))
+        logs[name] = tf.split(rows, tf.stack(lengths)[:, LENGTH_OF[name]] + 1, num=workers)
+    each = zip(*counts, lengths, strict=True)
+    return [trimmed(Tally(*fields, {name: logs[name][index] for name in logs})) for index, fields in enumerate(each)]
+
+
+def settings_differ(strategy: tf.distribute.Strategy, protocol: Protocol) -> tf.Tensor:
+    """For each worker, whether its protocol differs from this one."""
+    fingerprint = tf.constant([zlib.crc32(repr(protocol).encode())], tf.int64)
+    return gather(strategy, fingerprint) != fingerprint
+
+
+def _workers(strategy: tf.distribute.Strategy) -> int:
+    return strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)

@@ -24,6 +24,10 @@ class Counts:
     false_positives: Any
     misses: Any
 
+    def __post_init__(self) -> None:
+        # Python's own numbers print plainly and go into JSON, which numpy's do not.
+        vars(self).update({name: value.item() for name, value in vars(self).items() if isinstance(value, np.generic)})
+
     @property
     def precision(self) -> Any:
         return _ratio(self.true_positives, self.true_positives + self.false_positives)

@@ -10,7 +10,7 @@ def random_case(request):
     return files, kcm.evaluate(*files)
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def pets():
     """Image 1: a cat found at 0.9, and a cat taken for a dog at 0.8. Image 2: a dog found at 0.6, a stray at 0.3."""
     objects = [(1, 1, A), (1, 1, B), (2, 2, A)]

@@ -2,7 +2,16 @@
 
 from keras_coco_metrics import data
 from keras_coco_metrics.evaluation import evaluate
+from keras_coco_metrics.metrics.callback import COCOEvaluationCallback
 from keras_coco_metrics.metrics.coco import COCOMeanAveragePrecision, COCOMetrics, COCORecall
 from keras_coco_metrics.reporting.report import Report
 
-__all__ = ["COCOMeanAveragePrecision", "COCOMetrics", "COCORecall", "Report", "data", "evaluate"]
+__all__ = [
+    "COCOEvaluationCallback",
+    "COCOMeanAveragePrecision",
+    "COCOMetrics",
+    "COCORecall",
+    "Report",
+    "data",
+    "evaluate",
+]

@@ -92,7 +92,7 @@ def best_beyond_each_recall(
         return tf.reshape(tf.math.unsorted_segment_max(value, cell, recalls * classes), [recalls, classes])
 
     with tf.name_scope("curves"):
-        peaks = tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64, parallel_iterations=4)
+        peaks = tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64)
     with tf.name_scope("envelope"):
         return tf.scan(tf.maximum, tf.transpose(peaks, [1, 0, 2]), reverse=True)
 

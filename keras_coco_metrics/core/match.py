@@ -29,7 +29,7 @@ def match(
     """Matches in every lane. The result has a row for each flat position of `detections`."""
     with tf.name_scope("plan"):
         search = _search(batch, detections, tables)
-        step_of_object = _plan(batch.objects.label, tf.shape(detections.label)[1], tables, loop)
+        step_of_object, steps = _plan(batch.objects.label, tf.shape(detections.label)[1], tables, loop)
         source = flat(detections.source)
         nothing = tf.zeros([tf.size(source), tables.lanes_passed.shape[1]], tf.int64)
         start = Progress(taken=nothing, stamps=nothing, used=tf.zeros_like(targets.counted))
@@ -57,7 +57,6 @@ def match(
     with tf.name_scope("category_loop"):
         if loop.unrolled_steps is not None:
             return functools.reduce(lambda done, step: match_categories(step, done), range(loop.unrolled_steps), start)
-        steps = tf.maximum(tf.reduce_max(step_of_object), -1) + 1
         return (_walk if tf.executing_eagerly() else _traceable(_walk))(match_categories, steps, start)
 
 
@@ -76,13 +75,18 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.to_graph(function, recursive=False)
 
 
-def _plan(label: tf.Tensor, width: tf.Tensor, tables: MatchTables, loop: Loop) -> tf.Tensor:
-    """The step that matches each object, or -1 for padding. A category is never split between steps."""
+def _plan(label: tf.Tensor, width: tf.Tensor, tables: MatchTables, loop: Loop) -> tuple[tf.Tensor, tf.Tensor]:
+    """The step that matches each object, or -1 for padding, and the number of steps.
+
+    That number follows from sizes alone: XLA would compile again for each batch if it depended on values.
+    """
+    classes = tf.size(tables.class_ids)
     if loop.categories_per_step is not None:
-        return label // loop.categories_per_step
-    objects = tf.math.unsorted_segment_sum(tf.ones_like(label), label, tf.size(tables.class_ids))
-    step = tf.cumsum(objects, exclusive=True) // tf.maximum(WORK_BUDGET // tf.maximum(width, 1), 1)
-    return tf.gather(tf.concat([[-1], step], axis=0), label + 1)
+        return label // loop.categories_per_step, (classes - 1) // loop.categories_per_step + 1
+    objects_per_step = tf.maximum(WORK_BUDGET // tf.maximum(width, 1), 1)
+    objects = tf.math.unsorted_segment_sum(tf.ones_like(label), label, classes)
+    step = tf.cumsum(objects, exclusive=True) // objects_per_step
+    return tf.gather(tf.concat([[-1], step], axis=0), label + 1), tf.size(label) // objects_per_step + 1
 
 
 def _search(batch: Batch, detections: Ranked, tables: MatchTables) -> Search:

@@ -1,0 +1,163 @@
+"""Scores a model on validation data at the end of each epoch."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_coco_metrics.metrics import runtime
+from keras_coco_metrics.metrics.coco import COCOMetrics
+from keras_coco_metrics.reporting.report import Report
+
+USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
+
+
+class COCOEvaluationCallback(keras.callbacks.Callback):
+    """Adds `val_AP` and the other COCO figures to each epoch's logs, ahead of all other callbacks.
+
+    It suits models whose outputs `compile(metrics=...)` cannot score: dicts, and detectors that decode their boxes
+    only in `predict_step`, as KerasHub's do.
+
+    Args:
+        validation_data: Batches of `(images, y_true)` or `(images, y_true, sample_weight)`, such as a
+            `tf.data.Dataset`. It is read once an epoch.
+        class_ids: The classes to score.
+        bounding_box_format: The format of the boxes in `y_true` and in the predictions.
+        decode: Turns what the model predicts for a batch into `y_pred`.
+        log_dir: A folder in which to log the figures, per-class AP and precision-recall curves for TensorBoard.
+        verbose: 1 shows a progress bar, 2 one line an epoch and 0 nothing. By default it follows `fit`.
+        **options: Passed on to `COCOMetrics`.
+
+    Attributes:
+        metric: The `COCOMetrics`, which holds the latest epoch.
+    """
+
+    def __init__(
+        self,
+        validation_data: Iterable[Any],
+        class_ids: Iterable[int],
+        bounding_box_format: str,
+        *,
+        decode: Callable[[Any], Any] | None = None,
+        log_dir: str | os.PathLike[str] | None = None,
+        verbose: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.metric = COCOMetrics(class_ids, bounding_box_format, **options)
+        self._data, self._format = validation_data, bounding_box_format
+        self._decode, self._log_dir, self._verbose = decode, log_dir, verbose
+        self._predict: Callable[[Any], Any] | None = None
+
+    def set_model(self, model: keras.Model) -> None:
+        if model is not self._model:
+            self._predict = None
+        super().set_model(model)
+        runtime.run_before_other_callbacks(self)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        figures = self.evaluate()
+        if logs is not None:
+            logs.update({f"val_{key}": value for key, value in figures.items()})
+        if self._log_dir is not None:
+            self.report().write_tensorboard(self._log_dir, step=epoch)
+
+    def evaluate(self) -> dict[str, float]:
+        """Scores the model as it is now. Outside `fit`, call `set_model` first."""
+        verbose = (self.params or {}).get("verbose", 1) if self._verbose is None else self._verbose
+        progress = keras.utils.Progbar(_length(self._data), verbose=1 if verbose == "auto" else verbose)
+        self.metric.reset_state()
+        batches = 0
+        for batches, batch in enumerate(self._batches(), 1):
+            images, y_true, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+            self.metric.update_state(y_true, self._detect(images), sample_weight)
+            progress.update(batches, finalize=False)
+        if not batches:
+            raise ValueError(
+                "`validation_data` gave no batch. It must be readable once for each epoch, unlike a generator."
+            )
+        figures = {key: float(value) for key, value in dict(self.metric.result()).items()}
+        progress.update(batches, [(f"val_{key}", value) for key, value in list(figures.items())[:3]], finalize=True)
+        return figures
+
+    def report(self) -> Report:
+        """The full report on the latest evaluation."""
+        return self.metric.report()
+
+    def _batches(self) -> Iterator[Any]:
+        data = self._data
+        if isinstance(data, tf.data.Dataset) and data.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise ValueError("`validation_data` must end. Received a dataset that repeats forever.")
+        for batch in (data[index] for index in range(len(data))) if isinstance(data, keras.utils.PyDataset) else data:
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise ValueError(
+                    "`validation_data` must yield batches of (images, y_true) or (images, y_true, sample_weight). "
+                    f"Received a batch of type {type(batch).__name__}. For arrays, pass [(images, y_true)]."
+                )
+            yield tuple(batch)
+
+    def _detect(self, images: Any) -> Any:
+        if self._predict is None:
+            self._predict = self._prediction_function()
+        predictions = self._predict(images)
+        return predictions if self._decode is None else self._decode(predictions)
+
+    def _prediction_function(self) -> Callable[[Any], Any]:
+        model = self.model
+        decoder = getattr(model, "prediction_decoder", None)  # KerasHub's detectors have one
+        emitted = getattr(decoder, "bounding_box_format", self._format)
+        if emitted != self._format and self._decode is None:
+            raise ValueError(
+                f"The model predicts boxes as {emitted!r}, but `bounding_box_format` is {self._format!r}. "
+                f"Use {emitted!r} for the data and the callback, or convert the boxes in `decode`."
+            )
+
+        def predict(images: Any) -> Any:
+            with _without_score_cut(decoder):
+                return model.predict_step((_preprocessed(model, images),))
+
+        return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
+
+
+def _preprocessed(model: keras.Model, images: Any) -> Any:
+    """KerasHub's `predict` runs a preprocessor first, which `predict_step` does not."""
+    preprocessor = getattr(model, "preprocessor", None)
+    if preprocessor is None or not hasattr(model, "preprocess_samples"):
+        return images
+    prepared = preprocessor(images)
+    if prepared.shape[1:3] != images.shape[1:3]:
+        raise ValueError(
+            f"The model's preprocessor resizes images from {images.shape[1:3]} to {prepared.shape[1:3]}, so its boxes "
+            "would not line up with `y_true`. Give `validation_data` images of the size that the model expects."
+        )
+    return prepared
+
+
+@contextlib.contextmanager
+def _without_score_cut(decoder: Any) -> Iterator[None]:
+    """KerasHub drops scores below 0.5 by default, which cuts off the precision-recall curve and lowers AP."""
+    cut = getattr(decoder, "confidence_threshold", 0.0)
+    if cut <= USUAL_SCORE_CUT:
+        yield
+        return
+    warnings.warn(
+        f"The model's decoder drops detections that score below confidence_threshold={cut}, which would lower AP. "
+        "The callback scores the model without that cut; `predict` still applies it.",
+        stacklevel=1,
+    )
+    decoder.confidence_threshold = 0.0
+    try:
+        yield
+    finally:
+        decoder.confidence_threshold = cut
+
+
+def _length(data: Any) -> int | None:
+    try:
+        return len(data)
+    except TypeError:
+        return None

@@ -118,7 +118,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
 
         def predict(images: Any) -> Any:
             with _without_score_cut(decoder):
-                return model.predict_step((_preprocessed(model, images),))
+                return model.predict_step(_preprocessed(model, images))
 
         return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
 

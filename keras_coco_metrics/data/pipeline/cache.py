@@ -20,8 +20,8 @@ Stamp = int | None  # None when the file is gone; whatever version was stored la
 
 _SUFFIX = ".kcm"
 _ENTRY_PATTERN = "[0-9a-f]" * 32 + _SUFFIX
-_HEADER = struct.Struct("<QQQ")  # stamp, length of the body, checksum of the body
-_Body = dict[str, tuple[str, list[int], memoryview]]  # name: dtype, shape, bytes
+# A file is this header, then a body: the name, dtype and shape of each array, followed by the arrays' bytes.
+_HEADER = struct.Struct("<QQQQ")  # stamp, length of the body, length of its first part, checksum of the body
 
 
 def make_key(*parts: Any) -> str:
@@ -92,7 +92,7 @@ class FolderCache(Cache):
         """Checks the entry's header and length without reading its pixels."""
         try:
             with open(self._path(key), "rb") as file:
-                stored_stamp, length, _ = _HEADER.unpack(file.read(_HEADER.size))
+                stored_stamp, length, _, _ = _HEADER.unpack(file.read(_HEADER.size))
                 return stamp in (None, stored_stamp) and os.fstat(file.fileno()).st_size == _HEADER.size + length
         except (OSError, struct.error):
             return False
@@ -101,22 +101,28 @@ class FolderCache(Cache):
         try:
             with open(self._path(key), "rb", buffering=0) as file:
                 contents = memoryview(file.read())
-            stored_stamp, length, checksum = _HEADER.unpack_from(contents)
+            stored_stamp, length, start, checksum = _HEADER.unpack_from(contents)
         except (OSError, struct.error):
             return None
         body = contents[_HEADER.size :]
-        if stamp not in (None, stored_stamp) or (length, checksum) != (len(body), _checksum(key, body)):
+        if stamp not in (None, stored_stamp) or length != len(body):
             return None
-        fields = msgspec.msgpack.decode(body, type=_Body)
-        return {name: np.ndarray(shape, dtype, data) for name, (dtype, shape, data) in fields.items()}
+        if checksum != _checksum(key, [body[:start], body[start:]]):
+            return None
+        arrays = {}
+        for name, dtype, shape in msgspec.msgpack.decode(body[:start]):
+            arrays[name] = np.ndarray(shape, dtype, body, offset=start)
+            start += arrays[name].nbytes
+        return arrays
 
     def put(self, key: str, stamp: Stamp, arrays: Arrays) -> None:
-        body = msgspec.msgpack.encode({name: (a.dtype.str, a.shape, a.ravel().data) for name, a in arrays.items()})
+        layout = msgspec.msgpack.encode([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
+        body = [memoryview(layout), *(array.ravel().data for array in arrays.values())]
+        header = _HEADER.pack(stamp or 0, sum(part.nbytes for part in body), len(layout), _checksum(key, body))
         try:
             os.makedirs(self.location, exist_ok=True)
             with open(self._path(key), "wb") as file:
-                file.write(_HEADER.pack(stamp or 0, len(body), _checksum(key, body)))
-                file.write(body)
+                file.writelines([header, *body])
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.remove(self._path(key))
@@ -143,9 +149,12 @@ class FolderCache(Cache):
         return list(Path(self.location).glob(_ENTRY_PATTERN))
 
 
-def _checksum(key: str, body: bytes | memoryview) -> int:
-    """Seeded with the key, so that an intact entry under another entry's name fails too."""
-    return xxhash.xxh3_64_intdigest(body, seed=int(key[:16], 16))
+def _checksum(key: str, body: list[memoryview]) -> int:
+    """Covers the key too, so that an intact entry under another entry's name fails, and the first part's length."""
+    state = xxhash.xxh3_64(f"{key} {body[0].nbytes}".encode())
+    for part in body:
+        state.update(part)
+    return state.intdigest()
 
 
 def open_cache(cache: str | os.PathLike[str] | None) -> Cache:

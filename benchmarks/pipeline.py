@@ -40,6 +40,7 @@ COMPARISONS = [
     ("Warm, from memory", "warm memory", "uncached", 10),
     ("Warm, after streaming", "warm stream", "streaming, cold", 10),
     ("Cold, filling the cache", "cold disk", "`Dataset.cache(path)`, cold", 1),
+    ("Cold, filling the cache", "cold disk", "plain `tf.data` with `cache(path)`, cold", None),
     ("Warm, from disk, as float32", "warm float32", "uncached", None),
     ("Uncached", "uncached", "plain `tf.data`, images only", None),
 ]
@@ -118,7 +119,7 @@ def time_passes(sample: Path, count: int, side: int, repeats: int, work: Path) -
         annotations = repeat_images(sample, count, work / "images", url)
         build: Callable[..., Any] = partial(data.from_coco, annotations, image_size=(side, side), batch_size=BATCH_SIZE)
         uncached, in_memory = build(work / "images"), build(work / "images", cache="memory")
-        expected = digest(uncached)
+        plain, expected = plain_pipeline(work / "images", side), digest(uncached)
         seconds_for_pass(in_memory)
         for _ in range(repeats):
             with tempfile.TemporaryDirectory(dir=work) as caches:
@@ -126,7 +127,8 @@ def time_passes(sample: Path, count: int, side: int, repeats: int, work: Path) -
                 stock = uncached.cache(f"{caches}/stock").prefetch(2)
                 streamed = build(stream=True, cache=f"{caches}/streamed")
                 cold = {
-                    "plain `tf.data`, images only": plain_pipeline(work / "images", side),
+                    "plain `tf.data`, images only": plain,
+                    "plain `tf.data` with `cache(path)`, cold": plain.cache(f"{caches}/plain").prefetch(2),
                     "uncached": uncached,
                     "cold disk": on_disk,
                     "`Dataset.cache(path)`, cold": stock,
@@ -161,9 +163,9 @@ def added_memory(sample: Path, count: int, side: int, work: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA)
-    parser.add_argument("--images", type=int, default=640)
+    parser.add_argument("--images", type=int, default=480)
     parser.add_argument("--size", type=int, default=512, help="the side of the resized images")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--skip-memory", action="store_true")
     arguments = parser.parse_args()
     if not (arguments.data / "gt.json").exists():

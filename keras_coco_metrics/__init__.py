@@ -2,6 +2,7 @@
 
 from keras_coco_metrics import data
 from keras_coco_metrics.evaluation import evaluate
+from keras_coco_metrics.graphs import write_graphs
 from keras_coco_metrics.metrics.callback import COCOEvaluationCallback
 from keras_coco_metrics.metrics.coco import COCOMeanAveragePrecision, COCOMetrics, COCORecall
 from keras_coco_metrics.reporting.report import Report
@@ -14,4 +15,5 @@ __all__ = [
     "Report",
     "data",
     "evaluate",
+    "write_graphs",
 ]

@@ -1,1 +1,237 @@
-"""Starts the command."""
+"""Reads the command line and sets up the process for `keras_coco_metrics.cli`.
+
+It lies outside the package because importing any part of that imports TensorFlow, which `--help` should not wait for
+and whose logging has to be set beforehand.
+"""
+
+import argparse
+import contextlib
+import faulthandler
+import gc
+import io
+import os
+import re
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+PROGRAM = "keras-coco-metrics"
+_MODEL_OPTIONS = ("bounding_box_format", "image_size", "batch_size", "cache", "apply_exif", "save_detections")
+_CHATTER = re.compile(rb"^(WARNING: All log messages before absl|[IW]\d{4} ).*\n", re.MULTILINE)
+
+
+def main() -> NoReturn:
+    """Runs the command as the whole process."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then works at once, even inside a TensorFlow op
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    arguments = parse(sys.argv[1:])
+
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    log_level = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # failures still arrive, as exceptions
+    if arguments.command == "evaluate" and arguments.model is None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow would take the memory of a GPU that may be training
+
+    # The imports make many lasting objects, which the collector would search again and again, and once more at exit.
+    gc.disable()
+    with contextlib.nullcontext() if log_level == "0" else _without_chatter():
+        from keras_coco_metrics import cli
+    gc.freeze()
+    gc.enable()
+    status = cli.run(arguments)
+    # Everything has been flushed. Output that a closed pipe refused must not be tried again at exit.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _without_chatter() -> Iterator[None]:
+    """Filters standard error, where TensorFlow's libraries log while they load, before they heed the log level."""
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as screen:
+        os.dup2(held.fileno(), 2)
+        faulthandler.enable(screen)  # a crash skips `finally`, and must not pass in silence
+        try:
+            yield
+        finally:
+            faulthandler.disable()
+            os.dup2(screen.fileno(), 2)
+            held.seek(0)
+            screen.write(_CHATTER.sub(b"", held.read()))
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The options by name. Exits after `--help`, `--version` or a mistake."""
+    parser = _Parser(prog=PROGRAM, description="Exact, fast COCO metrics.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True)
+    evaluate = commands.add_parser(
+        "evaluate",
+        prog=f"{PROGRAM} evaluate",
+        help="score a results file or a model",
+        usage="%(prog)s GROUND_TRUTH DETECTIONS [options]\n"
+        "       %(prog)s GROUND_TRUTH --model MODEL --images DIR [options]",
+        description="Scores COCO results, or a model, against COCO ground truth. Separate list items with commas.",
+    )
+    evaluate.add_argument("ground_truth", metavar="GROUND_TRUTH", help="a COCO annotation file")
+    # With nargs="?", argparse would refuse an option between the two files.
+    evaluate.add_argument("detections", metavar="DETECTIONS", help="a COCO results file").required = False
+    _add_scoring_options(evaluate.add_argument_group("scoring").add_argument)
+    _add_output_options(evaluate.add_argument_group("output").add_argument)
+    _add_model_options(evaluate.add_argument_group("running a model").add_argument)
+    _add_graph_options(commands.add_parser("graph", help="write the metric's graphs for TensorBoard").add_argument)
+
+    arguments = parser.parse_args(words)
+    if arguments.command == "evaluate" and (mistake := _mistake(arguments)):
+        evaluate.error(mistake)
+    return arguments
+
+
+def _add_scoring_options(add: Callable[..., Any]) -> None:
+    add("--iou-type", choices=("bbox", "segm", "keypoints"), default="bbox", help="what to compare (default: bbox)")
+    add(
+        "--max-detections",
+        type=_caps,
+        metavar="N,...",
+        help="the caps for each image and class (default: 1,10,100); one number replaces the largest",
+    )
+    add("--ignore-unknown-images", action="store_true", help="leave out results on images that the ground truth lacks")
+    add("--ignore-unknown-categories", action="store_true", help="likewise for categories")
+    add("--contiguous-classes", action="store_true", help="the results number the categories from 0, in id order")
+    add("--image-ids", type=_items, metavar="ID,...", help="score only these images")
+    add("--category-ids", type=_items, metavar="ID,...", help="score only these categories")
+    add("--class-agnostic", action="store_true", help="pool all categories into one")
+    add("--iou-thresholds", type=_numbers, metavar="X,...", help="(default: 0.5 to 0.95 in steps of 0.05)")
+    add("--recall-thresholds", type=_numbers, metavar="X,...", help="(default: 0 to 1 in steps of 0.01)")
+    add(
+        "--area-ranges",
+        type=_area_ranges,
+        metavar="NAME=LOW:HIGH,...",
+        help="in square pixels, in place of small, medium and large",
+    )
+    add("--sigmas", type=_numbers, metavar="X,...", help="the tolerance of each keypoint (default: COCO's 17)")
+
+
+def _add_output_options(add: Callable[..., Any]) -> None:
+    add("--json", action="store_true", help="print the summary, the classes and any notes as one JSON object")
+    add("--per-class", action="store_true", help="also print a table of the classes, and the best F1")
+    add("--report", metavar="OUT.html", help="write one self-contained page; with --images, it has pictures")
+    add("--save-json", metavar="OUT.json", help="write the figures and all analyses")
+    add("--save-csv", metavar="OUT.csv", help="write a row for each class")
+    add("--save-image-csv", metavar="OUT.csv", help="write a row for each image")
+    add("--logdir", metavar="DIR", help="log the figures and curves for TensorBoard")
+    add("--step", type=_whole_number(0), default=0, metavar="N", help="the step to log them at (default: 0)")
+
+
+def _add_model_options(add: Callable[..., Any]) -> None:
+    add("--model", help="a .keras file or a SavedModel folder that predicts boxes")
+    add("--images", metavar="DIR", help="the folder that each file_name starts from")
+    add("--cache", metavar="DIR", help="keep the decoded images here for later runs")
+    add(
+        "--bounding-box-format",
+        metavar="FORMAT",
+        help="of the model's boxes, as Keras names them (default: the model's own, or xyxy)",
+    )
+    add("--image-size", type=_size, metavar="HEIGHT,WIDTH", help="(default: the model's own, or 640,640)")
+    add("--batch-size", type=_whole_number(1), metavar="N", help="(default: the model's own, or 16)")
+    add(
+        "--apply-exif",
+        action=argparse.BooleanOptionalAction,
+        help="turn photos as their EXIF tag says (default: the annotated size decides)",
+    )
+    add("--save-detections", metavar="OUT.json", help="write the model's detections as a COCO results file")
+
+
+def _add_graph_options(add: Callable[..., Any]) -> None:
+    add("--logdir", required=True, metavar="DIR", help="the folder to write to")
+    add("--classes", type=_whole_number(1), default=3, metavar="N", help="the number of classes (default: 3)")
+    add("--unrolled", action="store_true", help="unroll the loop over the classes, as Python's range() would")
+    add("--profile", action="store_true", help="also record where a step's time goes")
+
+
+def _mistake(arguments: argparse.Namespace) -> str | None:
+    """What is wrong with a combination of `evaluate`'s options, if anything."""
+    if (arguments.detections is None) == (arguments.model is None):
+        return "give either DETECTIONS, or --model with --images"
+    if arguments.model is not None:
+        if arguments.images is None:
+            return "--model needs --images"
+        if arguments.iou_type != "bbox":
+            return f"--model scores only boxes; for --iou-type {arguments.iou_type}, give a results file"
+        return None
+    for name in _MODEL_OPTIONS:
+        if getattr(arguments, name) is not None:
+            return f"--{name.replace('_', '-')} needs --model"
+    if arguments.images is not None and arguments.report is None:
+        return "--images needs --model or --report"
+    return None
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(item) for item in _items(text)]
+    except ValueError:
+        raise _refusal("numbers with commas between them", text) from None
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (text.strip().isdecimal() and least <= int(text) < 2**31):
+            raise _refusal(f"a whole number from {least} up, below 2**31", text)
+        return int(text)
+
+    return convert
+
+
+def _caps(text: str) -> int | list[int]:
+    caps = [_whole_number(1)(item) for item in _items(text)]
+    return caps[0] if len(caps) == 1 else caps
+
+
+def _size(text: str) -> tuple[int, int]:
+    sides = _items(text)
+    if len(sides) not in (1, 2) or not all(side.isdecimal() for side in sides):
+        raise _refusal("HEIGHT,WIDTH, or one number for both", text)
+    return int(sides[0]), int(sides[-1])
+
+
+def _area_ranges(text: str) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for item in text.split(","):
+        try:
+            name, bounds = item.split("=")
+            low, high = bounds.split(":")
+            ranges[name.strip()] = (float(low), float(high))
+        except ValueError:
+            raise _refusal("ranges such as tiny=0:256,rest=256:inf", text) from None
+    return ranges
+
+
+def _refusal(allowed: str, text: str) -> Exception:
+    return argparse.ArgumentTypeError(f"must be {allowed}. Received: {text!r}")
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # a new option must not break a script's abbreviation
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+class _Version(argparse.Action):
+    """Unlike argparse's own action, looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(PROGRAM, version(PROGRAM))
+        parser.exit()

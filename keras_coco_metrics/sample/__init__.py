@@ -1,0 +1,1 @@
+"""A small pair of COCO files to try the command on."""

@@ -132,8 +132,9 @@ def _original_boxes(packed: np.ndarray, y_true: Any, bounding_box_format: str) -
 
 
 def _label_error(labels: np.ndarray, classes: int) -> ValueError:
+    received = ids.listing(int(label) if label.is_integer() else label for label in np.unique(labels).tolist())
     return ValueError(
         f"The model's labels must be 0 to {classes - 1}, for the ground truth's categories in sorted id order. "
-        f"Received: {ids.listing(int(label) if label.is_integer() else label for label in np.unique(labels).tolist())}. "
-        "Packed rows are box, label and score. To leave out further classes, use --ignore-unknown-categories."
+        f"Received: {received}. Packed rows are box, label and score. To leave out further classes, use "
+        "--ignore-unknown-categories."
     )

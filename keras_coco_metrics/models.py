@@ -12,7 +12,8 @@ from keras_coco_metrics.metrics.callback import _preprocessed, _without_score_cu
 
 USUAL_IMAGE_SIZE = (640, 640)
 USUAL_BATCH_SIZE = 16
-_STYLING = re.compile(r"\x1b\[\d+m")
+# Terminal styles, stack frames, a layer's whole configuration, and advice that only Python code can follow.
+_PADDING = re.compile(r'\x1b\[\d+m|(File "|Full object config|If you trust the source).*')
 
 
 class Model(NamedTuple):
@@ -115,8 +116,6 @@ def _open_saved_model(path: str) -> _Loaded:
 
 def _gist(error: Exception) -> str:
     """The cause, without the stack traces and configurations that Keras and TensorFlow put around it."""
-    while isinstance(error.__context__, Exception) and str(error.__context__) in str(error):
-        error = error.__context__
-    message = _STYLING.sub("", getattr(error, "message", None) or str(error))
-    lines = [line for line in message.splitlines() if line.strip() and not line.lstrip().startswith("File ")]
-    return textwrap.shorten(" ".join(lines), 400)
+    while isinstance(inner := error.__context__, Exception) and str(inner) and str(inner) in str(error):
+        error = inner
+    return textwrap.shorten(_PADDING.sub("", getattr(error, "message", None) or str(error)), 400)

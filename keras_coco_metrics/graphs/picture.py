@@ -4,6 +4,7 @@ TensorFlow keeps the body of each loop and branch in a library of functions, and
 loose boxes beside the graph. Here each body moves inside the node that runs it, which then opens with a double click.
 """
 
+import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ GraphDef, NodeDef = tf.compat.v1.GraphDef, tf.compat.v1.NodeDef
 
 # The scope for each of a node's functions, where the attribute's own name will not do.
 _SCOPES = {"body": "", "cond": "condition/"}
+_SMALLEST_BLOCK = 25  # nodes. Scopes smaller than this come from single TensorFlow calls, such as a slice
 
 
 def as_blocks(trace: Trace) -> GraphDef:
@@ -25,7 +27,10 @@ def as_blocks(trace: Trace) -> GraphDef:
     for node in graph.node:
         if node.name not in names:
             names[node.name] = _within_a_block(node, names)
-    nodes = (placed for node in graph.node for placed in _placed(node, names, library))
+    nodes = [placed for node in graph.node for placed in _placed(node, names, library)]
+    names = _with_loose_ops_gathered([node.name for node in nodes])
+    for node in nodes:
+        node.name, node.input[:] = names[node.name], [_renamed(reference, names) for reference in node.input]
     return GraphDef(node=nodes, versions=graph.versions)
 
 
@@ -56,6 +61,22 @@ def _placed(original: NodeDef, names: Mapping[str, str], library: Mapping[str, A
         inputs += [_renamed(function.ret[output.name], inner) for output in function.signature.output_arg]
     node.input.extend(sorted(inputs, key=lambda reference: reference.startswith("^")))
     yield node
+
+
+def _with_loose_ops_gathered(names: list[str]) -> dict[str, str]:
+    """Within "match", single ops that stand beside blocks go into "other_ops". Else they crowd out the loop."""
+    paths = [tuple(name.split("/")) for name in names]
+    sizes = collections.Counter(path[:depth] for path in paths for depth in range(2, len(path) + 1))
+    blocks = {scope for scope, size in sizes.items() if size >= _SMALLEST_BLOCK and scope[0] == "match"}
+    holds_blocks = {scope[:-1] for scope in blocks}
+
+    def gathered(path: tuple[str, ...]) -> tuple[str, ...]:
+        for depth in range(1, len(path)):
+            if path[:depth] in holds_blocks and path[: depth + 1] not in blocks:
+                return (*path[:depth], "other_ops", *path[depth:])
+        return path
+
+    return {name: "/".join(gathered(path)) for name, path in zip(names, paths, strict=True)}
 
 
 def _source(reference: str) -> str:

@@ -13,7 +13,7 @@ from keras_coco_metrics.metrics.callback import _preprocessed, _without_score_cu
 USUAL_IMAGE_SIZE = (640, 640)
 USUAL_BATCH_SIZE = 16
 # Terminal styles, stack frames, a layer's whole configuration, and advice that only Python code can follow.
-_PADDING = re.compile(r'\x1b\[\d+m|(File "|Full object config|If you trust the source).*')
+_PADDING = re.compile(r'\x1b\[\d+m|in user code:|File ".*\n.*|(Full object config|If you trust the source).*')
 
 
 class Model(NamedTuple):

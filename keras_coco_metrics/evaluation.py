@@ -10,16 +10,18 @@ import numpy as np
 from keras_coco_metrics.core import tally as tallies
 from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.core.shapes import DYNAMIC
-from keras_coco_metrics.core.summarize import summarize
+from keras_coco_metrics.core.summarize import Summary
 from keras_coco_metrics.core.tables import match_tables, result_tables
-from keras_coco_metrics.core.tally import CONFUSION_IOU, Recipe, Tally
+from keras_coco_metrics.core.tally import CONFUSION_IOU, DETECTIONS, Recipe, Tally
 from keras_coco_metrics.data.batching import batches
 from keras_coco_metrics.data.columns import Detections, GroundTruth
 from keras_coco_metrics.data.ground_truth import read_ground_truth
 from keras_coco_metrics.data.results import read_detections
 from keras_coco_metrics.data.selection import select
 from keras_coco_metrics.metrics.findings import Analysis
-from keras_coco_metrics.reporting.findings import Scene
+from keras_coco_metrics.metrics.scorer import result
+from keras_coco_metrics.metrics.tracing import SharedFunction
+from keras_coco_metrics.reporting.findings import Confusions, Scene
 from keras_coco_metrics.reporting.report import Report
 
 
@@ -79,32 +81,30 @@ def evaluate(
 
 
 def score(truth: GroundTruth, detections: Detections, protocol: Protocol, notes: list[str]) -> Report:
-    """Scores columns that have been read. The classes are those of `truth`, whatever `protocol` has.
-
-    The core runs eagerly here: a file is a few large batches, which take less time than tracing would.
-    """
+    """Scores columns that have been read. The classes are those of `truth`, whatever `protocol` has."""
     protocol = dataclasses.replace(protocol, class_ids=tuple(range(len(truth.category_ids))))
     figures = protocol.summary_figures()
     tables = result_tables(protocol, figures)
     tally = _tally(truth, detections, protocol, confusion=False)
-    notes = [*notes, *_cap_notes(truth, detections, protocol)]
-    findings = Analysis(tally, protocol, tables).for_report(
-        figures, summarize(tally, tables), truth.category_names, notes
+    summary = Summary(*SharedFunction(result, (), tables)(tally))
+    cut = len(detections.score) - int(tally.lengths[DETECTIONS])
+    notes = [*notes, *_cap_notes(truth, protocol, cut)]
+
+    def confusions() -> Confusions:
+        return Analysis(_tally(truth, detections, protocol, confusion=True), protocol, tables).confusions()
+
+    findings = dataclasses.replace(
+        Analysis(tally, protocol, tables).for_report(figures, summary, truth.category_names, notes),
+        class_ids=truth.category_ids,
+        image_ids=truth.images.ids,
+        confusions=confusions,
+        scene=functools.partial(_scene, truth, detections),
     )
-    return Report(
-        dataclasses.replace(
-            findings,
-            class_ids=truth.category_ids,
-            image_ids=truth.images.ids,
-            confusions=lambda: Analysis(
-                _tally(truth, detections, protocol, confusion=True), protocol, tables
-            ).confusions(),
-            scene=functools.partial(_scene, truth, detections),
-        )
-    )
+    return Report(findings)
 
 
 def _tally(truth: GroundTruth, detections: Detections, protocol: Protocol, confusion: bool) -> Tally:
+    """Matches eagerly: a file is a few large batches, which take less time than tracing would."""
     recipe, tables = Recipe(precision=True, confusion=confusion), match_tables(protocol)
     least = min(*protocol.iou_thresholds, CONFUSION_IOU if confusion else 1)
     each = batches(truth, detections, protocol, min_overlap=least, across_classes=confusion)
@@ -113,27 +113,22 @@ def _tally(truth: GroundTruth, detections: Detections, protocol: Protocol, confu
     )
 
 
-def _cap_notes(truth: GroundTruth, detections: Detections, protocol: Protocol) -> list[str]:
+def _cap_notes(truth: GroundTruth, protocol: Protocol, cut: int) -> list[str]:
     cap, notes = protocol.max_detections[-1], []
-    if protocol.iou_type != "keypoints" and 100 not in protocol.max_detections[-1:]:
-        notes.append(
-            f"AP uses the largest cap, {cap}. pycocotools always looks for a cap of 100, and prints -1 without it."
-        )
+    if protocol.iou_type != "keypoints" and cap != 100:
+        notes.append(f"AP uses the largest cap, {cap}. pycocotools always takes AP at a cap of 100, or prints -1.")
 
-    def over_cap(image: np.ndarray, label: np.ndarray) -> np.ndarray:
-        busy = (np.bincount(image, minlength=len(truth.images.ids)) > cap)[image]
-        groups, counts = np.unique(
-            image[busy].astype(np.int64) * len(truth.category_ids) + label[busy], return_counts=True
-        )
-        return counts[counts > cap]
-
-    regular = ~(truth.objects.crowd | truth.objects.unlabelled)
-    crowded = over_cap(truth.objects.image[regular], truth.objects.label[regular])
-    if len(crowded):
-        notes.append(
-            f"The cap of {cap} detections for each image and class limits recall: an image has {crowded.max()} objects "
-            f"of one class. Raise it with `max_detections` (--max-detections)."
-        )
+    objects = truth.objects
+    group = objects.image.astype(np.int64) * len(truth.category_ids) + objects.label
+    most = np.unique(group[~(objects.crowd | objects.unlabelled)], return_counts=True)[1].max(initial=0)
+    subject, fix = (
+        f"The cap of {cap} detections for each image and class",
+        "Raise it with `max_detections` (--max-detections).",
+    )
+    if most > cap:
+        notes.append(f"{subject} limits recall: an image has {most} objects of one class. {fix}")
+    elif cut:
+        notes.append(f"{subject} left out {cut} of the detections, which may limit recall. {fix}")
     return notes
 
 

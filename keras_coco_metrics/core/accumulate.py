@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.shapes import Shapes, ascending_order
+from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat
 from keras_coco_metrics.core.tables import WORD, ResultTables
 from keras_coco_metrics.core.tally import Tally
 
@@ -22,7 +22,8 @@ class Matches(NamedTuple):
 
     row: tf.Tensor  # [matches] int32: in the log of detections
     label: tf.Tensor  # [matches] int32
-    lanes: tf.Tensor  # [W, 2, matches] int64: hits, and in range yet no false positive
+    hit: tf.Tensor  # [W, matches] int64: the lanes where it is a true positive
+    spared: tf.Tensor  # [W, matches] int64: the lanes where it is in range, yet no false positive
     seen: tf.Tensor  # [A, matches] float64: the class's detections in each area range, up to and including this one
 
 
@@ -36,7 +37,7 @@ class Hits(NamedTuple):
 def precision(tally: Tally, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
     """`[R, L, K]`: the best precision at or beyond each recall threshold, or 0 where it is not reached."""
     matches = sort_matches(tally, tables, shapes)
-    return tf.nn.relu(best_beyond_each_recall(lambda hits: hits.precision, matches, tally, tables, shapes))
+    return best_beyond_each_recall(lambda hits: hits.precision, 0.0, matches, tally, tables, shapes)
 
 
 def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
@@ -59,42 +60,62 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
         own_gap = tf.range(tf.size(row)) + label
         seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, tf.gather(first_gap, label), axis=1)
 
-    words = log.shape[1] // 2
-    lanes = tf.transpose(tf.reshape(tf.gather(log[:, 1:], order), [-1, 2, words]))
-    return Matches(row, label, lanes, seen)
+    hit, spared = tf.split(tf.transpose(tf.gather(log, order))[1:], 2)
+    return Matches(row, label, hit, spared, seen)
 
 
 def best_beyond_each_recall(
-    value_of: Callable[[Hits], tf.Tensor], matches: Matches, tally: Tally, tables: ResultTables, shapes: Shapes
+    value_of: Callable[[Hits], tf.Tensor],
+    floor: float,
+    matches: Matches,
+    tally: Tally,
+    tables: ResultTables,
+    shapes: Shapes,
 ) -> tf.Tensor:
-    """`[R, L, K]`: the highest value among the hits that reach each recall threshold, or the lowest float."""
+    """`[R, L, K]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
     classes, areas = tf.unstack(tf.shape(tally.objects))
     lanes, recalls = tf.shape(tally.found)[2], tf.size(tables.recall_thresholds)
     objects = tf.transpose(tf.cast(tally.objects, tf.float64))
-    all_matches, all_classes = tf.range(tf.size(matches.row)), tf.range(classes)
+    all_classes, seen = tf.range(classes), flat(matches.seen)
+    involved, words = matches.hit | matches.spared, matches.hit.shape[0]
 
     def one_lane(lane: tf.Tensor) -> tf.Tensor:
         area, bit = lane // (lanes // areas), tf.cast(lane % WORD, tf.int64)
-        hit, spared = tf.unstack(tf.gather(matches.lanes, lane // WORD), 2)
-        involved = ((hit | spared) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit)) != 0
-        match, label, hit, spared, seen = shapes.thin(
-            involved, all_matches, matches.label, hit, spared, tf.gather(matches.seen, area)
+
+        def word(lanes: tf.Tensor) -> tf.Tensor:
+            return tf.squeeze(lanes, 0) if words == 1 else tf.gather(lanes, lane // WORD)
+
+        match = shapes.rows_that_matter(word(involved) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit))
+        label = tf.gather(matches.label, match)
+        hit, spared = (
+            tf.bitwise.right_shift(tf.gather(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
         )
-        flags = tf.bitwise.right_shift(tf.stack([hit, spared], axis=1), bit) & 1
-        running = tf.pad(tf.cumsum(flags), [[1, 0], [0, 0]])
-        before_class = tf.gather(tf.gather(running, shapes.search(label, all_classes)), label)
-        true, not_false = tf.unstack(tf.cast(running[1:] - before_class, tf.float64), axis=1)
+
+        # Running sums are slow, so one int64 sum carries both counts. Each class starts again from 0.
+        running = tf.cumsum(hit + spared * 2**32)
+        before_class = tf.gather(tf.pad(running, [[1, 0]]), shapes.search(label, all_classes))
+        running -= tf.gather(before_class, label)
+        true = tf.cast(tf.cast(running, tf.int32), tf.float64)
+        false = tf.gather(seen, match + area * tf.size(matches.row)) - tf.cast(
+            tf.bitwise.right_shift(running, 32), tf.float64
+        )
 
         recall = true / tf.gather(tf.gather(objects, area), label)
         reached = shapes.search(tables.recall_thresholds, recall, "right") - 1
-        cell = tf.where(flags[:, 0] > 0, reached * classes + label, -1)
-        value = value_of(Hits(match, true / (seen - not_false + true + np.spacing(1))))
-        return tf.reshape(tf.math.unsorted_segment_max(value, cell, recalls * classes), [recalls, classes])
+        cell = (reached * classes + label + 1) * tf.cast(
+            hit, tf.int32
+        ) - 1  # negative, and so left out, for all but hits
+        value = value_of(Hits(match, true / (false + true + np.spacing(1))))
+        peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
+        return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
 
     with tf.name_scope("curves"):
         peaks = tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64)
     with tf.name_scope("envelope"):
-        return tf.scan(tf.maximum, tf.transpose(peaks, [1, 0, 2]), reverse=True)
+        start = tf.fill(tf.shape(peaks[:, 0]), tf.constant(floor, tf.float64))
+        return tf.scan(
+            lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), tf.range(recalls), start, reverse=True
+        )
 
 
 def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
@@ -110,7 +131,7 @@ def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Sha
 
 
 def _narrow(values: tf.Tensor, room: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
-    """Codes from 0 up to a span, in the order of `values`. If those exceed `room`, the codes are places among the matches."""
+    """Codes from 0 in the order of `values`, and their span. Past `room`, the codes are places among the matches."""
     low, high = tf.reduce_min(values), tf.reduce_max(values)
 
     def places() -> tuple[tf.Tensor, tf.Tensor]:

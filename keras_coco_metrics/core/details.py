@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.accumulate import best_beyond_each_recall, sort_matches
+from keras_coco_metrics.core.accumulate import Hits, best_beyond_each_recall, sort_matches
 from keras_coco_metrics.core.ranking import as_float, ranks_within
 from keras_coco_metrics.core.shapes import DYNAMIC, true_rows
 from keras_coco_metrics.core.tables import WORD, ResultTables
@@ -57,15 +57,20 @@ def narrowed(tally: Tally, detections: Logged, keep: tf.Tensor) -> Tally:
     return tally._replace(logs=logs, lengths=lengths)
 
 
-def curves(tally: Tally, tables: ResultTables) -> tuple[tf.Tensor, tf.Tensor]:
+def curves(tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
     """Precision at each recall threshold, and the score where that recall is first reached. Both are `[R, L, K]`."""
     matches, score = sort_matches(tally, tables, DYNAMIC), as_float(tally.logs["scores"])
     match_score = tf.gather(score, matches.row)
-    precision = best_beyond_each_recall(lambda hits: hits.precision, matches, tally, tables, DYNAMIC)
-    scores = best_beyond_each_recall(lambda hits: tf.gather(match_score, hits.match), matches, tally, tables, DYNAMIC)
+
+    def both(hits: Hits) -> tf.Tensor:
+        return tf.stack([hits.precision, tf.gather(match_score, hits.match)], axis=1)
+
+    precision, scores = tf.unstack(
+        best_beyond_each_recall(both, tf.float64.min, matches, tally, tables, DYNAMIC), 2, axis=3
+    )
 
     # Recall 0 is reached by a class's first detection, whatever became of it.
     label = tf.cast(tally.logs["tags"], tf.int32) // tf.shape(tables.in_range)[0]
     first = tf.math.unsorted_segment_max(score, label, tf.shape(tally.objects)[0])
     scores = tf.where(tables.recall_thresholds[:, None, None] == 0, first, scores)
-    return tf.nn.relu(precision), tf.where(scores == tf.float64.min, tf.constant(0, tf.float64), scores)
+    return [tf.nn.relu(precision), tf.where(scores == tf.float64.min, tf.constant(0, tf.float64), scores)]

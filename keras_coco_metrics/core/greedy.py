@@ -7,12 +7,13 @@ Instead of one detection at a time, a round here settles every pair whose outcom
 the detection's best remaining choice, and no better detection still wants it. Most scenes need two or three rounds.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from keras_coco_metrics.core.ranking import LOWEST
-from keras_coco_metrics.core.shapes import Shapes
+from keras_coco_metrics.core.shapes import Shapes, true_rows
 
 NEVER = 2**31 - 1
 
@@ -26,89 +27,104 @@ class Targets(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Pairs of object and detection."""
+    """Pairs of object and detection. Every field is `[pairs]` int32."""
 
-    object: tf.Tensor  # [pairs] int32
-    detection: tf.Tensor  # [pairs] int32: a row of `Progress.taken`
-    turn: tf.Tensor  # [pairs] int32: lower for the detection that chooses first
-    overlap: tf.Tensor  # [pairs] float64
-    level: tf.Tensor  # [pairs] int32: how many thresholds the overlap reaches
+    object: tf.Tensor
+    detection: tf.Tensor  # a row of `Progress.taken`
+    turn: tf.Tensor  # lower for the detection that chooses first
+    level: tf.Tensor  # how many thresholds the overlap reaches; 0 for a pair that is out of play
 
 
 class Progress(NamedTuple):
-    taken: tf.Tensor  # [detections, W]: lanes in which the detection has its match
-    stamps: tf.Tensor  # [detections, W]
-    used: tf.Tensor  # [objects, W]: lanes in which the object is gone
+    taken: tf.Tensor  # [detections, W]: the lanes in which the detection has its match
+    stamps: tf.Tensor  # [detections, W]: within those, the stamps of its objects
+    used: tf.Tensor  # [objects, W]: the lanes in which the object is gone
+
+
+class Open(NamedTuple):
+    """The pairs that may still match."""
+
+    pairs: tf.Tensor  # [4, pairs]: `Candidates` in one tensor, since each loop variable costs time in every round
+    merit: tf.Tensor  # [pairs] int64: the overlap's bits, which sort as non-negative floats do
+    lanes: tf.Tensor  # [pairs, W]: where both are still free
 
 
 def settle(
-    pairs: Candidates, targets: Targets, progress: Progress, lanes_passed: tf.Tensor, shapes: Shapes
+    candidates: Candidates,
+    overlap: tf.Tensor,
+    targets: Targets,
+    progress: Progress,
+    lanes_passed: tf.Tensor,
+    shapes: Shapes,
 ) -> Progress:
-    """Matches `pairs`, carrying on from `progress`."""
-    detections, objects = tf.shape(progress.taken)[0], tf.shape(progress.used)[0]
+    """Matches `candidates`, carrying on from `progress`. Their detections have no match yet."""
 
-    def still_open(pairs: Candidates, progress: Progress) -> tuple[Candidates, tf.Tensor, Progress]:
-        closed = tf.gather(progress.taken, pairs.detection) | tf.gather(progress.used, pairs.object)
-        lanes = tf.gather(lanes_passed, pairs.level) & ~closed
-        is_open = _any(lanes)
-        lanes, *columns = shapes.thin(is_open, lanes, *pairs)
-        pairs = Candidates(*columns)
+    def one_round(remaining: Open, progress: Progress) -> tuple[Open, Progress]:
+        pairs = Candidates(*tf.unstack(remaining.pairs, 4))
+        detections, objects = tf.shape(progress.taken)[0], tf.shape(progress.used)[0]
         if shapes.static:
-            pairs = pairs._replace(level=tf.where(is_open, pairs.level, 0))
-        return pairs, lanes, progress
-
-    def one_round(pairs: Candidates, lanes: tf.Tensor, progress: Progress) -> tuple[Candidates, tf.Tensor, Progress]:
+            pairs = pairs._replace(level=tf.where(any_lane(remaining.lanes), pairs.level, 0))
         exclusive = tf.gather(targets.exclusive, pairs.object)
-        chosen = _best_choice(pairs, lanes, tf.gather(targets.counted, pairs.object), detections, shapes)
-        won = chosen & ~(_wanted_earlier(pairs, lanes_passed, objects) & exclusive)
-        # No lane is won twice, so sums are unions.
-        by_detection = tf.concat([won, won & tf.gather(targets.stamp, pairs.object)], axis=1)
-        taken, stamps = tf.split(tf.math.unsorted_segment_sum(by_detection, pairs.detection, detections), 2, axis=1)
-        used = tf.math.unsorted_segment_sum(won & exclusive, pairs.object, objects)
-        return still_open(pairs, Progress(progress.taken + taken, progress.stamps + stamps, progress.used + used))
+        counted = tf.gather(targets.counted, pairs.object)
+        stamp = counted if targets.stamp is targets.counted else tf.gather(targets.stamp, pairs.object)
+        won = _best_choice(pairs, remaining, counted, detections, shapes)
+        won &= ~(_wanted_earlier(pairs, lanes_passed, objects) & exclusive)
 
-    start = still_open(pairs, progress)
-    any_length = tf.nest.map_structure(
-        lambda x: x.shape if shapes.static else tf.TensorShape([None, *x.shape[1:]]), start
-    )
-    return tf.while_loop(lambda pairs, *_: tf.reduce_max(pairs.level) > 0, one_round, start, any_length, name="rounds")[
-        2
-    ]
+        # No lane is won twice, so sums are unions.
+        taken = tf.math.unsorted_segment_sum(won, pairs.detection, detections)
+        stamps = tf.math.unsorted_segment_sum(won & stamp, pairs.detection, detections)
+        used = progress.used + tf.math.unsorted_segment_sum(won & exclusive, pairs.object, objects)
+        lanes = remaining.lanes & ~(tf.gather(taken, pairs.detection) | tf.gather(used, pairs.object))
+        if shapes.static:
+            remaining = remaining._replace(lanes=lanes)
+        else:
+            rows = true_rows(any_lane(lanes))
+            remaining = Open(
+                tf.gather(remaining.pairs, rows, axis=1), tf.gather(remaining.merit, rows), tf.gather(lanes, rows)
+            )
+        return remaining, Progress(progress.taken + taken, progress.stamps + stamps, used)
+
+    def unsettled(remaining: Open, _: Progress) -> tf.Tensor:
+        return tf.reduce_any(remaining.lanes != 0) if shapes.static else tf.size(remaining.merit) > 0
+
+    lanes = tf.gather(lanes_passed, candidates.level) & ~tf.gather(progress.used, candidates.object)
+    start = Open(tf.stack(candidates), tf.bitcast(overlap, tf.int64), lanes), progress
+    return tf.while_loop(unsettled, one_round, start, name="rounds")[1]
+
+
+def any_lane(lanes: tf.Tensor) -> tf.Tensor:
+    """Whether each row of `[rows, W]` has a lane."""
+    return tf.cast(tf.squeeze(lanes, 1), tf.bool) if lanes.shape[1] == 1 else tf.reduce_any(lanes != 0, axis=1)
 
 
 def _best_choice(
-    pairs: Candidates, lanes: tf.Tensor, counted: tf.Tensor, detections: tf.Tensor, shapes: Shapes
+    pairs: Candidates, remaining: Open, counted: tf.Tensor, detections: tf.Tensor, shapes: Shapes
 ) -> tf.Tensor:
     """The open lanes in which the object is certainly the detection's best choice."""
+    # Pairs that are out of play, which only static shapes keep, are set aside under a detection of their own.
+    owner = tf.where(pairs.level > 0, pairs.detection, detections) if shapes.static else pairs.detection
+    owners = detections + 1
 
-    def highest(values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.math.unsorted_segment_max(values, pairs.detection, detections), pairs.detection)
+    def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(reduce(values, owner, owners), owner)
 
-    # The bits of a non-negative float sort like the float. The sign bit puts pairs without counted lanes last.
-    counted &= lanes
-    has_counted = _any(counted)
-    merit = tf.bitcast(pairs.overlap, tf.int64)
-    merit = tf.where(has_counted, merit, merit | LOWEST)
-    present = tf.ones_like(pairs.level)
-    if shapes.static:
-        present = tf.sign(pairs.level)
-        merit = tf.where(pairs.level > 0, merit, tf.constant(LOWEST))
-    best = pairs.object == highest(tf.where(merit == highest(merit), (pairs.object + 1) * present - 1, -1))
+    counted &= remaining.lanes
+    has_counted = any_lane(counted)
+    merit = tf.where(has_counted, remaining.merit, remaining.merit | LOWEST)  # the sign bit puts the others last
+    tied = tf.where(merit == over_detection(tf.math.unsorted_segment_max, merit), pairs.object, -1)
+    best = pairs.object == over_detection(tf.math.unsorted_segment_max, tied)
 
     # Where the best object is ignored, another one may count. Those lanes wait, unless there is no other.
-    alone = tf.gather(tf.math.unsorted_segment_sum(present, pairs.detection, detections), pairs.detection) == 1
-    certain = tf.where((has_counted & ~alone)[:, None], counted, lanes)
-    return tf.where(best[:, None], certain, tf.constant(0, tf.int64))
+    has_other = over_detection(tf.math.unsorted_segment_sum, pairs.level) > pairs.level
+    certain = tf.where((has_counted & has_other)[:, None], counted, remaining.lanes)
+    return certain * tf.cast(best[:, None], tf.int64)
 
 
 def _wanted_earlier(pairs: Candidates, lanes_passed: tf.Tensor, objects: tf.Tensor) -> tf.Tensor:
     """The lanes in which a detection with an earlier turn may still take the pair's object."""
     turn = pairs.turn[:, None]
-    reaches = pairs.level[:, None] >= tf.range(1, tf.shape(lanes_passed)[0])
-    first_turn = tf.math.unsorted_segment_min(tf.where(reaches, turn, NEVER), pairs.object, objects)
-    contested = tf.reduce_sum(tf.cast(tf.gather(first_turn, pairs.object) < turn, tf.int32), axis=1)
-    return tf.gather(lanes_passed, contested)
-
-
-def _any(lanes: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_any(lanes != 0, axis=1)
+    thresholds = tf.range(tf.shape(lanes_passed)[0])
+    never_beyond = tf.cast(thresholds[:, None] < thresholds[1:], tf.int32) * NEVER  # [level, threshold]
+    turns = tf.maximum(tf.gather(never_beyond, pairs.level), turn)
+    first_turn = tf.gather(tf.math.unsorted_segment_min(turns, pairs.object, objects), pairs.object)
+    return tf.gather(lanes_passed, tf.reduce_sum(tf.cast(first_turn < turn, tf.int32), axis=1))

@@ -14,6 +14,8 @@ from keras_coco_metrics.core.boxes import Boxes
 
 
 class Geometry(abc.ABC):
+    pair_cost = 1  # the memory that testing a pair takes, in units of the work budget
+
     @abc.abstractmethod
     def overlap(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
         """The float64 overlap of each pair."""
@@ -22,9 +24,9 @@ class Geometry(abc.ABC):
         """Coordinates that locate the detections, for ruling out far pairs cheaply. There may be none."""
         return []
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        """For each of `centres`, every object's bounds on the detections that can overlap it by `threshold`."""
-        return []
+    def reach(self, threshold: tf.Tensor) -> tf.Tensor | None:
+        """`[2, axes, objects]`: the lowest and highest `centres` that can overlap each object by `threshold`."""
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,18 +47,14 @@ class BoxGeometry(Geometry):
         x, y, width, height = self.detections
         return [x + width * 0.5, y + height * 0.5]
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def reach(self, threshold: tf.Tensor) -> tf.Tensor:
         # At overlap t, at least t of a detection's side lies within the object's. So from t = 0.5 its centre is
         # inside the object. Below that it is at most 0.5 - t of its side away, and that side is at most 1 / t
         # of the object's. The small terms cover rounding.
         stretch = tf.nn.relu(0.5 / threshold - 1) + 1e-6
-
-        def bounds(start: tf.Tensor, side: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
-            return start - margin, start + side + margin
-
-        x, y, width, height = self.objects
-        return [bounds(x, width), bounds(y, height)]
+        start, side = tf.split(tf.stack(self.objects), 2)
+        margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
+        return tf.stack([start - margin, start + side + margin])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +79,8 @@ class MaskGeometry(Geometry):
 @dataclasses.dataclass(frozen=True)
 class KeypointGeometry(Geometry):
     """Object keypoint similarity."""
+
+    pair_cost = 128
 
     objects: tf.Tensor  # [objects, points, 3] float64: x, y, visibility
     detections: tf.Tensor  # [images * M, points, 2] float64

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import Batch
+from keras_coco_metrics.core.pairs import coarse
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, descending_order, flat
 from keras_coco_metrics.core.tables import MatchTables, bucket_of
 
@@ -22,7 +23,7 @@ class Ranked(NamedTuple):
     bucket: tf.Tensor  # int32
     source: tf.Tensor  # int32: the detection's number in the geometry
     usable: tf.Tensor  # bool
-    centres: list[tf.Tensor]  # float32
+    centres: list[tf.Tensor]  # from `coarse`
     rank: tf.Tensor  # int32: position within the image and class; filled in only for wide batches
 
 
@@ -35,7 +36,7 @@ def rank_detections(batch: Batch, tables: MatchTables, shapes: Shapes) -> Ranked
         bucket=tf.reshape(bucket_of(given.area, tables.cuts), shape),
         source=tf.reshape(tf.range(tf.size(label)), shape),
         usable=tf.reshape(given.usable, shape),
-        centres=[tf.reshape(tf.cast(centre, tf.float32), shape) for centre in batch.geometry.centres()],
+        centres=[tf.reshape(coarse(centre), shape) for centre in batch.geometry.centres()],
         rank=label,
     )
     in_order = tf.reduce_all(detections.score[:, :-1] >= detections.score[:, 1:])
@@ -50,7 +51,7 @@ def ranks_at(detections: Ranked, rows: tf.Tensor, was_wide: tf.Tensor) -> tf.Ten
         width = tf.shape(detections.label)[1]
         same_class = tf.gather(detections.label, rows // width) == tf.gather(flat(detections.label), rows)[:, None]
         ahead = tf.gather(tf.sequence_mask(tf.range(width), width), rows % width)
-        return tf.cast(tf.reduce_sum(tf.cast(same_class & ahead, tf.uint8), axis=1), tf.int32)
+        return tf.reduce_sum(tf.cast(same_class & ahead, tf.int32), axis=1)
 
     return tf.cond(was_wide, lambda: tf.gather(flat(detections.rank), rows), count_rivals)
 
@@ -62,10 +63,10 @@ def is_wide(batch: Batch, tables: MatchTables) -> tf.Tensor:
 def ranks_within(groups: tf.Tensor) -> tf.Tensor:
     """For each entry of `[rows, M]` integers, the number of equal entries before it in its row."""
     order = ascending_order(groups)
-    grouped = tf.gather(groups, order, batch_dims=1)
-    rank = tf.range(tf.shape(groups)[1]) - tf.searchsorted(grouped, grouped)
     place = order + tf.shape(groups)[1] * tf.range(tf.shape(groups)[0])[:, None]
-    return tf.reshape(tf.math.unsorted_segment_sum(flat(rank), flat(place), tf.size(groups)), tf.shape(groups))
+    grouped = tf.gather(flat(groups), place)
+    rank = tf.range(tf.shape(groups)[1]) - tf.searchsorted(grouped, grouped)
+    return tf.reshape(tf.gather(flat(rank), tf.math.invert_permutation(flat(place))), tf.shape(groups))
 
 
 def sortable(score: tf.Tensor) -> tf.Tensor:

@@ -20,6 +20,10 @@ class Shapes:
         rows = true_rows(mask)
         return [tf.gather(column, rows) for column in columns]
 
+    def rows_that_matter(self, mask: tf.Tensor) -> tf.Tensor:
+        """The rows that `thin` would keep."""
+        return tf.range(tf.size(mask)) if self.static else true_rows(mask)
+
     def pack(self, mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rows in `mask`, in order, and their number. Static shapes add filler after them."""
         if not self.static:
@@ -28,14 +32,6 @@ class Shapes:
         size, kept = tf.size(mask), tf.cast(mask, tf.int32)
         place = tf.where(mask, tf.cumsum(kept) - 1, -1)
         return tf.math.unsorted_segment_sum(tf.range(size), place, size), tf.reduce_sum(kept)
-
-    def renumber(self, rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Distinct values below `size` that include all of `rows`, and each row's position among them."""
-        return (tf.range(size), rows) if self.static else tuple(tf.unique(rows))
-
-    def add_rows(self, total: tf.Tensor, rows: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        """Adds `values` at the distinct `rows` that `renumber` gave."""
-        return total + values if self.static else tf.tensor_scatter_nd_add(total, rows[:, None], values)
 
     def count(self, values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         """How often each integer below `size` occurs."""

@@ -10,7 +10,7 @@ from keras_coco_metrics.core.shapes import DYNAMIC, STATIC
 from keras_coco_metrics.core.tables import ResultTables
 from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
 
-# The images, detections and matches that the smallest static result has room for. Each larger one has GROWTH times that.
+# The images, detections and matches that fit the smallest static result. Each larger one fits GROWTH times that.
 SMALLEST = (2**12, 2**15, 2**12)
 GROWTH = 4
 

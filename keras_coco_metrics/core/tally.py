@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import NO_ID, Batch
-from keras_coco_metrics.core.greedy import Targets
+from keras_coco_metrics.core.greedy import Targets, any_lane
 from keras_coco_metrics.core.match import Loop, match
 from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
@@ -78,34 +78,29 @@ def build(batch: Batch, tables: MatchTables, recipe: Recipe, shapes: Shapes) -> 
         bucket = tf.where(objects.ignored | (objects.label < 0), 0, bucket_of(objects.area, tables.cuts))
         counted = tf.gather(tables.lanes_in_range, bucket)
         exclusive = tf.cast(objects.crowd[:, None], tf.int64) - 1
-        outcome = match(batch, detections, Targets(counted, exclusive, stamp=counted), tables, recipe.loop, shapes)
+        matched = match(batch, detections, Targets(counted, exclusive, stamp=counted), tables, recipe.loop, shapes)
     with tf.name_scope("tally"):
-        label = flat(detections.label)
-        kept, kept_count = shapes.pack(label >= 0)
-        is_match = tf.gather(tf.reduce_any(outcome.taken != 0, axis=1), kept)
-        matches, match_count = shapes.pack(
-            is_match & (tf.range(tf.size(kept)) < kept_count) if shapes.static else is_match
-        )
-        rows = tf.gather(kept, matches)
-        hits = tf.gather(outcome.stamps, rows)
-
+        taken, hits = matched.progress.taken, matched.progress.stamps
+        packed, match_count = shapes.pack(any_lane(taken))
+        rows, taken, hits = (tf.gather(column, packed) for column in (matched.row, taken, hits))
         in_range = tf.gather(tables.in_range, bucket)
         found = _count_hits(batch, detections, rows, hits, match_count, tables)
         totals = tf.math.unsorted_segment_sum(in_range, objects.label, tf.size(tables.class_ids))
+
         logs, lengths = {}, [0, 0, 0]
         if recipe.precision or batch.image_id is not None:
             logs["images"], lengths[IMAGES] = _image_log(batch, detections, in_range[:, 0], shapes)
         if recipe.precision:
-            own_range = tf.gather(tables.lanes_in_range, tf.gather(flat(detections.bucket), rows))
-            spared = tf.gather(outcome.taken, rows) & own_range
             tag = detections.label * tf.shape(tables.in_range)[0] + detections.bucket
-            logs["scores"] = tf.gather(flat(detections.score), kept)
-            logs["tags"] = tf.gather(flat(tf.cast(tag, tf.float32)), kept)
-            logs["matches"] = tf.concat([tf.cast(matches, tf.int64)[:, None], hits, spared], axis=1)
-            lengths[DETECTIONS], lengths[MATCHES] = kept_count, match_count
-    if recipe.confusion:
-        with tf.name_scope("confusion"):
-            logs["partners"] = tf.gather(_partners(batch, detections, bucket, tables, shapes), kept)
+            columns = {"scores": flat(detections.score), "tags": flat(tf.cast(tag, tf.float32))}
+            if recipe.confusion:
+                columns["partners"] = _partners(batch, detections, bucket, tables, shapes)
+            columns, log_rows, lengths[DETECTIONS] = _without_padding(
+                columns, flat(detections.label) >= 0, rows, shapes
+            )
+            spared = taken & tf.gather(tables.lanes_in_range, tf.gather(flat(detections.bucket), rows))
+            logs |= columns | {"matches": tf.concat([tf.cast(log_rows, tf.int64)[:, None], hits, spared], axis=1)}
+            lengths[MATCHES] = match_count
     return Tally(found, totals, batch.non_finite, tf.cast(tf.stack(lengths), tf.int64), logs)
 
 
@@ -151,8 +146,21 @@ def _count_hits(
     )
 
 
+def _without_padding(
+    columns: dict[str, tf.Tensor], real: tf.Tensor, rows: tf.Tensor, shapes: Shapes
+) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+    """The `real` rows of `columns`, where `rows` end up among them, and their number."""
+
+    def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+        kept, count = shapes.pack(real)
+        moved = tf.gather(tf.cumsum(tf.cast(real, tf.int32), exclusive=True), rows)
+        return {name: tf.gather(column, kept) for name, column in columns.items()}, moved, count
+
+    return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)
+
+
 def _image_log(batch: Batch, detections: Ranked, counts: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
-    logged = tf.math.count_nonzero(detections.label >= 0, axis=1)
+    logged = tf.cast(tf.reduce_sum(tf.cast(detections.label >= 0, tf.int32), axis=1), tf.int64)
     images = tf.size(logged)
     ids = tf.fill([images], tf.constant(NO_ID)) if batch.image_id is None else batch.image_id
     log = tf.stack([ids, logged, tf.math.unsorted_segment_sum(counts, batch.objects.image, images)], axis=1)
@@ -168,7 +176,7 @@ def _partners(batch: Batch, detections: Ranked, bucket: tf.Tensor, tables: Match
     counts = tf.gather(tables.in_range[:, :1], bucket)
     partner = tf.where(counts > 0, tf.cast(objects.label[:, None], tf.int64), tf.constant(CROWD_PARTNER, tf.int64))
     targets = Targets(-counts, tf.cast(objects.crowd[:, None], tf.int64) - 1, stamp=partner - NO_PARTNER)
-    outcome = match(
+    matched = match(
         batch._replace(objects=objects._replace(label=tf.minimum(objects.label, 0))),
         detections._replace(label=tf.minimum(detections.label, 0)),
         targets,
@@ -178,4 +186,5 @@ def _partners(batch: Batch, detections: Ranked, bucket: tf.Tensor, tables: Match
         Loop(),
         shapes,
     )
-    return tf.cast(outcome.stamps[:, 0] + NO_PARTNER, tf.float32)
+    stamps = tf.math.unsorted_segment_sum(matched.progress.stamps[:, 0], matched.row, tf.size(detections.label))
+    return tf.cast(stamps + NO_PARTNER, tf.float32)

@@ -13,7 +13,7 @@ from keras_coco_metrics.data import masks
 from keras_coco_metrics.data.columns import Detections, GroundTruth, Shapes
 
 # The most detections in a batch, padding included, unless one image alone has more.
-BATCH_DETECTIONS = 2**18
+BATCH_DETECTIONS = 2**19
 
 
 def batches(

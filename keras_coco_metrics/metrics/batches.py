@@ -142,11 +142,12 @@ def _rows(
     columns = [tf.reshape(value, tf.concat([[tf.size(row)], tf.shape(value)[2:]], axis=0)) for value in given.values()]
     if argument == "y_true":  # mostly padding, which need not be converted
         labels, row, *columns = shapes.thin(~(labels < 0), labels, row, *columns)
-    fields = {key: tf.cast(column, tf.float64) for key, column in zip(given, columns, strict=True)}
+    fields = dict(zip(given, columns, strict=True))
     if packed is not None:
         fields = dict(zip(_COLUMNS[argument], tf.unstack(fields["packed"], packed.shape[2], axis=1), strict=False))
     elif "boxes" in fields:
         fields |= zip(_COORDINATES, tf.unstack(fields.pop("boxes"), 4, axis=1), strict=True)
+    fields = {key: tf.cast(column, tf.float64) for key, column in fields.items()}
     return fields | {"labels": labels}, row, row // tf.maximum(width, 1)
 
 

@@ -12,6 +12,7 @@ from keras_coco_metrics.core.protocol import Figure, Protocol
 from keras_coco_metrics.core.summarize import Summary, recall
 from keras_coco_metrics.core.tables import ResultTables
 from keras_coco_metrics.core.tally import CONFUSION_IOU, CROWD_PARTNER, Tally, trimmed
+from keras_coco_metrics.metrics.tracing import SharedFunction
 from keras_coco_metrics.reporting import findings
 
 
@@ -56,7 +57,8 @@ class Analysis:
         both = np.empty((2, len(caps), len(protocol.recall_thresholds), areas, thresholds, classes))
         for position, cap in enumerate(caps):
             capped = tally if cap == caps[-1] else details.narrowed(tally, self._logged, ranks < cap)
-            for array, values in zip(both[:, position], details.curves(capped, self._tables), strict=True):
+            computed = SharedFunction(details.curves, (), self._tables)(capped)
+            for array, values in zip(both[:, position], computed, strict=True):
                 array[...] = np.asarray(values).reshape(array.shape)
         np.copyto(both, -1, where=empty)
         precision, scores = both.transpose(0, 4, 2, 5, 3, 1)

@@ -1,0 +1,94 @@
+"""`kcm.evaluate`, its report and the command, from JSON files."""
+
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import keras_coco_metrics as kcm
+from benchmarks import peers, shape_workloads, workloads
+from benchmarks.measure import OURS, cell, check_equal, heading, race, row
+
+SLOW = ("faster-coco-eval", "pycocotools")
+
+
+def from_files(seed: int, rounds: int) -> None:
+    heading("From files, warm", "Task", OURS, *peers.PEERS, "Against faster-coco-eval", "Against the fastest")
+    tasks = {
+        "bbox": functools.partial(_boxes, "coco"),
+        "segm": shape_workloads.make_masks,
+        "keypoints": shape_workloads.make_keypoints,
+    }
+    for iou_type, make in tasks.items():
+        with tempfile.TemporaryDirectory() as folder:
+            paths = _write(Path(folder), *make(seed))
+            names = [peer for peer in peers.PEERS if peer != "pycocotools" or iou_type == "bbox"]
+            runs = {peer: peers.from_files(peer, *paths, iou_type) for peer in names}
+            times = race({OURS: functools.partial(_summary, *paths, iou_type), **runs}, min(rounds, 3), once=SLOW)
+        fastest, ours = min(times[peer].seconds for peer in names), times[OURS].seconds
+        cells = [cell(times.get(name)) for name in (OURS, *peers.PEERS)]
+        row(f"`{iou_type}`", *cells, f"{times['faster-coco-eval'].seconds / ours:.1f}x", f"{fastest / ours:.2f}x")
+
+
+def command_and_report(seed: int, rounds: int) -> None:
+    heading("The command and the report", "Measure", "Time", "Compared with", "Ratio")
+    for name in ("coco", "lvis"):
+        with tempfile.TemporaryDirectory() as folder:
+            paths = _write(Path(folder), *_boxes(name, seed))
+            runs = {
+                "all": functools.partial(_all_analyses, *paths),
+                "summary": functools.partial(_summary, *paths, "bbox"),
+            }
+            whole, summary = (timing.seconds for timing in race(runs, min(rounds, 3)).values())
+            row(
+                f"Every analysis of the report, `{name}`",
+                f"{whole:.3g} s",
+                f"the summary alone: {summary:.3g} s",
+                f"{whole / summary:.2f}x as long",
+            )
+            if name == "coco":
+                _command(paths, min(rounds, 3))
+
+
+def _command(paths: tuple[Path, Path], rounds: int) -> None:
+    def process(*arguments: Any) -> Any:
+        return lambda: subprocess.run(arguments, check=True, capture_output=True).stdout
+
+    command = process(Path(sys.executable).with_name("keras-coco-metrics"), "evaluate", *paths, "--json")
+    check_equal({"in process": _summary(*paths, "bbox"), OURS: list(json.loads(command())["summary"].values())})
+    runs = {"command": command, "import": process(sys.executable, "-c", "import tensorflow")}
+    ours, bare = (timing.seconds for timing in race(runs, rounds, same_results=False).values())
+    row(
+        "The whole command, `coco`",
+        f"{ours:.3g} s",
+        f'`python -c "import tensorflow"`: {bare:.3g} s',
+        f"{ours / bare:.2f}x as long",
+    )
+
+
+def _summary(truth: Path, detections: Path, iou_type: str) -> list[float]:
+    return list(kcm.evaluate(truth, detections, iou_type).summary.values())
+
+
+def _all_analyses(truth: Path, detections: Path) -> list[float]:
+    report = kcm.evaluate(truth, detections)
+    report.to_dict(full=True)  # per-class figures, counts, best F1, curves, the confusion matrix and the worst images
+    assert report.precision.shape == report.scores.shape
+    return list(report.summary.values())
+
+
+def _boxes(name: str, seed: int) -> tuple[Any, Any]:
+    shape = workloads.SHAPES[name]
+    return workloads.to_coco(workloads.make(shape, seed), shape.classes)
+
+
+def _write(folder: Path, truth: Any, detections: Any) -> tuple[Path, Path]:
+    paths = folder / "ground_truth.json", folder / "detections.json"
+    for path, contents in zip(paths, (truth, detections), strict=True):
+        path.write_bytes(msgspec.json.encode(contents))
+    return paths

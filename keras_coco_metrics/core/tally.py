@@ -173,7 +173,7 @@ def _image_log(batch: Batch, detections: Ranked, counts: tf.Tensor, shapes: Shap
 def _partners(batch: Batch, detections: Ranked, bucket: tf.Tensor, tables: MatchTables, shapes: Shapes) -> tf.Tensor:
     """Matches again with all classes pooled. All 64 lanes are alike, so a match stamps a whole number: the label."""
     objects = batch.objects
-    counts = tf.gather(tables.in_range[:, :1], bucket)
+    counts = tf.gather(tables.in_range[:, 0], bucket)[:, None]
     partner = tf.where(counts > 0, tf.cast(objects.label[:, None], tf.int64), tf.constant(CROWD_PARTNER, tf.int64))
     targets = Targets(-counts, tf.cast(objects.crowd[:, None], tf.int64) - 1, stamp=partner - NO_PARTNER)
     matched = match(

@@ -176,10 +176,10 @@ def _side(
     if reading.iou_type == "segm":
         masks = inputs[f"{argument}.masks"]
         if masks.dtype.is_floating:
+            masks = tf.cast(masks, tf.float32) if masks.dtype.size < 4 else masks
             finite.append(tf.gather(flat(tf.reduce_all(tf.math.is_finite(masks), axis=[2, 3])), row))
-        masks = (
-            tf.cast(masks, tf.float32) > reading.mask_threshold if masks.dtype.is_floating else tf.cast(masks, tf.bool)
-        )
+            masks = masks > reading.mask_threshold
+        masks = tf.cast(masks, tf.bool)
         pixels = tf.gather(flat(count_pixels(masks)), row)
         areas.append(pixels if scale is None else pixels / tf.square(scale))
     if reading.iou_type == "keypoints":

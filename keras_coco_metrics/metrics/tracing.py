@@ -52,6 +52,7 @@ class SharedFunction:
             del flat_function.__wrapped__
             with tf.init_scope():
                 traces[signature] = tf.function(flat_function, autograph=False).get_concrete_function(*specs)
+            traces[signature].graph.variables = []  # they are arguments, so the trace may outlive the first ones
         return traces[signature]
 
 

@@ -1,6 +1,7 @@
 """The loop benchmark's plot."""
 
 from pathlib import Path
+from typing import Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from matplotlib.ticker import LogLocator
 from benchmarks.loop_cases import FORMS, Figures
 
 COLOURS = dict(zip(FORMS, ("tab:red", "tab:orange", "tab:blue"), strict=True))
-LINES = {"mAP": "-", "recall": ":"}
+LINES: dict[str, Literal["-", ":"]] = {"mAP": "-", "recall": ":"}
 PANELS = {
     "Graph nodes": lambda row: row["nodes"],
     "Trace and first call (s)": lambda row: row["trace"] + row["first_call"],
@@ -28,8 +29,8 @@ def plot(rows: list[Figures], path: Path) -> None:
     for row in rows:
         if row["subject"] == "resnet" and "nodes" in row:
             panels[0].axhline(row["nodes"], color="grey", linewidth=0.8, linestyle="--")
-            where = {"xycoords": ("axes fraction", "data"), "xytext": (0, 3), "textcoords": "offset points"}
-            panels[0].annotate("ResNet-50", (0.98, row["nodes"]), ha="right", color="grey", **where)
+            across = panels[0].get_yaxis_transform()
+            panels[0].text(0.98, row["nodes"], "ResNet-50", transform=across, ha="right", va="bottom", color="grey")
 
     handles = [Line2D([], [], color=colour, marker="o", label=form) for form, colour in COLOURS.items()]
     handles += [Line2D([], [], color="black", linestyle=line, label=subject) for subject, line in LINES.items()]

@@ -23,7 +23,7 @@ def blocks(graph):
 
 
 def copies_of_the_loop_body(graph):
-    scopes = (re.match(r"match/category_loop/.*?greedy/", node.name) for node in graph.node)
+    scopes = (re.match(r"match/category_loop/.*?greedy(_\d+)?/", node.name) for node in graph.node)
     return len({scope[0] for scope in scopes if scope})
 
 

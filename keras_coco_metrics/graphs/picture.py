@@ -8,11 +8,10 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from keras_coco_metrics.graphs.traces import Trace
-
-GraphDef, NodeDef = tf.compat.v1.GraphDef, tf.compat.v1.NodeDef
 
 # The scope for each of a node's functions, where the attribute's own name will not do.
 _SCOPES = {"body": "", "cond": "condition/"}

@@ -121,28 +121,30 @@ def best_beyond_each_recall(
 def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """One int64 for each detection that orders it, against any match, by class, descending score and position."""
     score = tally.logs["scores"]
-    count = tf.maximum(tf.size(score, tf.int64), 1)
-    spare = tf.reduce_all((score & (2**FLOAT32_SPARE_BITS - 1)) == 0)
-    score = tf.bitwise.right_shift(~score, tf.cast(spare, tf.int64) * FLOAT32_SPARE_BITS)
+    count, classes = tf.maximum(tf.size(score, tf.int64), 1), tf.shape(tally.objects, tf.int64)[0]
+    label, room = tf.cast(label, tf.int64), 2**62 // count
+    coarse = tf.bitwise.right_shift(score, FLOAT32_SPARE_BITS)
+    best = tf.reduce_max(coarse)
+    span = best - tf.reduce_min(coarse) + 1
 
-    key, span = _narrow(score, 2**62 // count // tf.shape(tally.objects, tf.int64)[0], match_rows, shapes)
-    key, _ = _narrow(tf.cast(label, tf.int64) * span + key, 2**62 // count, match_rows, shapes)
+    def by_places() -> tf.Tensor:
+        places = _places(~score, match_rows, shapes)
+        spread = 2 * tf.size(match_rows, tf.int64) + 2
+        key = label * spread + places
+        return tf.cond(spread < room // classes, lambda: key, lambda: _places(key, match_rows, shapes))
+
+    # Scores from float32 are short enough to share the key with the rest. Others are replaced by their places.
+    fits = (span < room // classes) & tf.reduce_all(coarse * 2**FLOAT32_SPARE_BITS == score)
+    key = tf.cond(fits, lambda: label * span + (best - coarse), by_places)
     return key * count + _positions(tally.logs["images"], count)
 
 
-def _narrow(values: tf.Tensor, room: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
-    """Codes from 0 in the order of `values`, and their span. Past `room`, the codes are places among the matches."""
-    low, high = tf.reduce_min(values), tf.reduce_max(values)
-
-    def places() -> tuple[tf.Tensor, tf.Tensor]:
-        landmarks = tf.gather(values, match_rows)
-        landmarks = tf.concat([tf.gather(landmarks, ascending_order(landmarks)), [high]], axis=0)
-        place = shapes.search(landmarks, values)
-        codes = 2 * tf.cast(place, tf.int64) + tf.cast(tf.gather(landmarks, place) == values, tf.int64)
-        return codes, 2 * tf.size(landmarks, tf.int64)
-
-    fits = high // 2 - low // 2 < room // 2  # halved, since the difference itself can overflow
-    return tf.cond(fits, lambda: (values - low, high - low + 1), places)
+def _places(values: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
+    """Small numbers that compare with those of the matches as `values` do: odd if equal to one, even if between."""
+    landmarks = tf.gather(values, match_rows)
+    landmarks = tf.concat([tf.gather(landmarks, ascending_order(landmarks)), [tf.int64.max]], axis=0)
+    place = shapes.search(landmarks, values)
+    return 2 * tf.cast(place, tf.int64) + tf.cast(tf.gather(landmarks, place) == values, tf.int64)
 
 
 def _positions(images: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

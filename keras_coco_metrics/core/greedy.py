@@ -58,17 +58,19 @@ def settle(
     shapes: Shapes,
 ) -> Progress:
     """Matches `candidates`, carrying on from `progress`. Their detections have no match yet."""
+    levels = tf.range(tf.shape(lanes_passed)[0])
+    never_beyond = tf.cast(levels[:, None] < levels[1:], tf.int32) * NEVER  # [level, threshold]
 
     def one_round(remaining: Open, progress: Progress) -> tuple[Open, Progress]:
         pairs = Candidates(*tf.unstack(remaining.pairs, 4))
-        detections, objects = tf.shape(progress.taken)[0], tf.shape(progress.used)[0]
+        detections, objects = _rows(progress.taken), _rows(progress.used)
         if shapes.static:
             pairs = pairs._replace(level=tf.where(any_lane(remaining.lanes), pairs.level, 0))
         exclusive = tf.gather(targets.exclusive, pairs.object)
         counted = tf.gather(targets.counted, pairs.object)
         stamp = counted if targets.stamp is targets.counted else tf.gather(targets.stamp, pairs.object)
         won = _best_choice(pairs, remaining, counted, detections, shapes)
-        won &= ~(_wanted_earlier(pairs, lanes_passed, objects) & exclusive)
+        won &= ~(_wanted_earlier(pairs, never_beyond, lanes_passed, objects) & exclusive)
 
         # No lane is won twice, so sums are unions.
         taken = tf.math.unsorted_segment_sum(won, pairs.detection, detections)
@@ -89,12 +91,16 @@ def settle(
 
     lanes = tf.gather(lanes_passed, candidates.level) & ~tf.gather(progress.used, candidates.object)
     start = Open(tf.stack(candidates), tf.bitcast(overlap, tf.int64), lanes), progress
-    return tf.while_loop(unsettled, one_round, start, name="rounds")[1]
+    return tf.while_loop(unsettled, one_round, start, parallel_iterations=1, name="rounds")[1]
 
 
 def any_lane(lanes: tf.Tensor) -> tf.Tensor:
     """Whether each row of `[rows, W]` has a lane."""
     return tf.cast(tf.squeeze(lanes, 1), tf.bool) if lanes.shape[1] == 1 else tf.reduce_any(lanes != 0, axis=1)
+
+
+def _rows(lanes: tf.Tensor) -> tf.Tensor:
+    return tf.size(lanes) if lanes.shape[1] == 1 else tf.shape(lanes)[0]
 
 
 def _best_choice(
@@ -103,7 +109,7 @@ def _best_choice(
     """The open lanes in which the object is certainly the detection's best choice."""
     # Pairs that are out of play, which only static shapes keep, are set aside under a detection of their own.
     owner = tf.where(pairs.level > 0, pairs.detection, detections) if shapes.static else pairs.detection
-    owners = detections + 1
+    owners = detections + 1 if shapes.static else detections
 
     def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
         return tf.gather(reduce(values, owner, owners), owner)
@@ -120,11 +126,11 @@ def _best_choice(
     return certain * tf.cast(best[:, None], tf.int64)
 
 
-def _wanted_earlier(pairs: Candidates, lanes_passed: tf.Tensor, objects: tf.Tensor) -> tf.Tensor:
+def _wanted_earlier(
+    pairs: Candidates, never_beyond: tf.Tensor, lanes_passed: tf.Tensor, objects: tf.Tensor
+) -> tf.Tensor:
     """The lanes in which a detection with an earlier turn may still take the pair's object."""
     turn = pairs.turn[:, None]
-    thresholds = tf.range(tf.shape(lanes_passed)[0])
-    never_beyond = tf.cast(thresholds[:, None] < thresholds[1:], tf.int32) * NEVER  # [level, threshold]
     turns = tf.maximum(tf.gather(never_beyond, pairs.level), turn)
     first_turn = tf.gather(tf.math.unsorted_segment_min(turns, pairs.object, objects), pairs.object)
     return tf.gather(lanes_passed, tf.reduce_sum(tf.cast(first_turn < turn, tf.int32), axis=1))

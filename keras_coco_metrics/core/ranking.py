@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.pairs import coarse
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, descending_order, flat
-from keras_coco_metrics.core.tables import MatchTables, bucket_of
+from keras_coco_metrics.core.tables import MatchTables, count_reached
 
 LOWEST = np.iinfo(np.int64).min
 # Up to this many detections an image, counting the rivals of each match is quicker than sorting by class.
@@ -33,7 +33,7 @@ def rank_detections(batch: Batch, tables: MatchTables, shapes: Shapes) -> Ranked
     detections = Ranked(
         label=label,
         score=tf.where(label < 0, tf.constant(LOWEST), sortable(given.score)),
-        bucket=tf.reshape(bucket_of(given.area, tables.cuts), shape),
+        bucket=tf.reshape(count_reached(given.area, tables.cuts), shape),
         source=tf.reshape(tf.range(tf.size(label)), shape),
         usable=tf.reshape(given.usable, shape),
         centres=[tf.reshape(coarse(centre), shape) for centre in batch.geometry.centres()],

@@ -69,8 +69,9 @@ def result_tables(protocol: Protocol, figures: Sequence[Figure]) -> ResultTables
     )
 
 
-def bucket_of(area: tf.Tensor, cuts: tf.Tensor) -> tf.Tensor:
-    return tf.searchsorted(cuts, area, side="right")
+def count_reached(values: tf.Tensor, cuts: tf.Tensor) -> tf.Tensor:
+    """How many of a few `cuts` each value reaches. For so few, comparing with all beats a search."""
+    return tf.reduce_sum(tf.cast(cuts[:, None] <= values, tf.int32), axis=0)
 
 
 def unpack_lanes(lanes: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

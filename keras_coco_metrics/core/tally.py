@@ -13,7 +13,7 @@ from keras_coco_metrics.core.match import Loop, match
 from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
 from keras_coco_metrics.core.shapes import Shapes, flat
-from keras_coco_metrics.core.tables import WORD, MatchTables, bucket_of, unpack_lanes
+from keras_coco_metrics.core.tables import WORD, MatchTables, count_reached, unpack_lanes
 
 CONFUSION_IOU = 0.5
 NO_PARTNER, CROWD_PARTNER = -1, -2
@@ -75,7 +75,7 @@ def build(batch: Batch, tables: MatchTables, recipe: Recipe, shapes: Shapes) -> 
         detections = rank_detections(batch, tables, shapes)
     with tf.name_scope("match"):
         objects = batch.objects
-        bucket = tf.where(objects.ignored | (objects.label < 0), 0, bucket_of(objects.area, tables.cuts))
+        bucket = tf.where(objects.ignored | (objects.label < 0), 0, count_reached(objects.area, tables.cuts))
         counted = tf.gather(tables.lanes_in_range, bucket)
         exclusive = tf.cast(objects.crowd[:, None], tf.int64) - 1
         matched = match(batch, detections, Targets(counted, exclusive, stamp=counted), tables, recipe.loop, shapes)

@@ -67,7 +67,7 @@ def empty(protocol: Protocol, recipe: Recipe) -> Tally:
         np.zeros(shape, np.int64)
         for shape in ([classes, len(protocol.max_detections), lanes], [classes, areas], [], [3])
     ]
-    return tf.nest.map_structure(tf.constant, Tally(*counts, logs))
+    return tf.nest.map_structure(tf.constant, Tally._make([*counts, logs]))
 
 
 def build(batch: Batch, tables: MatchTables, recipe: Recipe, shapes: Shapes) -> Tally:
@@ -122,7 +122,7 @@ def merge(tallies: Sequence[Tally]) -> Tally:
     starts = tf.cumsum(tf.stack([tally.lengths for tally in tallies]), exclusive=True)
     logs = [placed_after(tally, starts[index]) for index, tally in enumerate(tallies)]
     counts = [tf.add_n(list(field)) for field in list(zip(*tallies, strict=True))[:-1]]
-    return Tally(*counts, {name: tf.concat([log[name] for log in logs], axis=0) for name in logs[0]})
+    return Tally._make([*counts, {name: tf.concat([log[name] for log in logs], axis=0) for name in logs[0]}])
 
 
 def shared_image_ids(tallies: Sequence[Tally]) -> tf.Tensor:

@@ -40,7 +40,7 @@ class Store(NamedTuple):
             name: log.read_value() if runtime.in_xla() else log.read_value_no_copy()
             for name, log in self.tally.logs.items()
         }
-        return Tally(*(variable.read_value() for variable in self.tally[:-1]), logs)
+        return Tally._make([*(variable.read_value() for variable in self.tally[:-1]), logs])
 
     def append(self, tally: Tally) -> None:
         """Adds a trimmed tally. Logs grow by half when full."""
@@ -62,7 +62,7 @@ class Store(NamedTuple):
     def append_in_xla(self, tally: Tally, checks: list[faults.Check]) -> None:
         """Adds a tally unless a check failed. XLA drops writes past the reserved room, so that is a fault too."""
         accepted = tf.cast(tf.reduce_all(faults.as_record(checks) == -np.inf), tf.int64)
-        tally = Tally(*(count * accepted for count in tally[:-1]), tally.logs)
+        tally = Tally._make([*(count * accepted for count in tally[:-1]), tally.logs])
         starts = self.tally.lengths.read_value()
         for name, rows in placed_after(tally, starts).items():
             kind = LENGTH_OF[name]

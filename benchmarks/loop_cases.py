@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import keras_coco_metrics as kcm
 from benchmarks import workloads
-from keras_coco_metrics.core.match import Loop
+from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.protocol import AREA_RANGES
 from keras_coco_metrics.graphs.traces import GraphSize, trace_update, unrolled_loop, with_loop
 from keras_coco_metrics.metrics.base import COCOMetric

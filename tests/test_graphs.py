@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_coco_metrics as kcm
-from keras_coco_metrics.core.match import Loop
+from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.graphs.example import example_batch
 from keras_coco_metrics.graphs.traces import GraphSize, trace_update, unrolled_loop, with_loop
 

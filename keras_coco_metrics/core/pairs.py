@@ -16,8 +16,6 @@ from keras_coco_metrics.core.shapes import STATIC, true_rows
 
 State = TypeVar("State")
 
-# The most combinations of object and detection that are tested at once. It bounds memory on dense scenes.
-WORK_BUDGET = 2**21
 # With static shapes, the candidate pairs that are matched at once.
 PAIR_BUFFER = 1024
 

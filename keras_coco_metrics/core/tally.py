@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.batch import NO_ID, Batch
 from keras_coco_metrics.core.greedy import Targets, any_lane
-from keras_coco_metrics.core.match import Loop, match
+from keras_coco_metrics.core.match import match
+from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
 from keras_coco_metrics.core.shapes import Shapes, flat
@@ -28,7 +29,7 @@ class Tally(NamedTuple):
 
     images    [images, 3] int64: id or `NO_ID`, logged detections, counted objects
     scores    [detections] int64, from `sortable`: image after image, best first
-    tags      [detections] float32: label * buckets + bucket. XLA cannot keep int32 variables on a GPU
+    tags      [detections] float32: label * buckets + bucket. TensorFlow keeps int32 variables off GPUs
     partners  [detections] float32: the label of the object matched across classes, for the confusion matrix
     matches   [matches, 1 + 2 W] int64: for each detection that matched in any lane, its row in `scores`,
               the lanes where it is a hit, and the lanes where it is in range but no false positive

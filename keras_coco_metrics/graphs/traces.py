@@ -4,7 +4,7 @@ import dataclasses
 import time
 from typing import Any, NamedTuple, TypeVar
 
-from keras_coco_metrics.core.match import Loop
+from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.metrics import runtime, tracing
 from keras_coco_metrics.metrics.base import COCOMetric
 from keras_coco_metrics.metrics.inputs import standardize
@@ -57,7 +57,7 @@ def trace_update(metric: COCOMetric, y_true: Any, y_pred: Any) -> Trace:
 def cost_of_tracing(metric: COCOMetric, loop: Loop, y_true: Any, y_pred: Any) -> tuple[GraphSize, float]:
     """The size of the update with this loop, and the seconds that it takes to trace."""
     metric = with_loop(metric, loop)
-    tracing._traces.cache_clear()  # an earlier trace would otherwise be shared, and take no time
+    tracing.forget_traces()  # an earlier trace would otherwise be shared, and take no time
     start = time.perf_counter()
     trace = trace_update(metric, y_true, y_pred)
     seconds = time.perf_counter() - start

@@ -56,6 +56,11 @@ class SharedFunction:
         return traces[signature]
 
 
+def forget_traces() -> None:
+    """Makes new metrics trace afresh, for measuring what that costs."""
+    _traces.cache_clear()
+
+
 @functools.cache
 def _traces(function: Callable[..., Any], options: tuple[Hashable, ...]) -> dict[Hashable, Any]:
     return {}

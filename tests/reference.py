@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import io
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +91,14 @@ def _tensor_fields(record):
         "score": ("confidence", np.float64),
         "num_keypoints": ("num_keypoints", np.int64),
         "keypoints": ("keypoints", lambda points: np.reshape(points, (-1, 3)).astype(np.float64)),
-        "segmentation": ("masks", lambda rle: mask_api.decode(rle).astype(bool)),
+        "segmentation": ("masks", _bitmap),
     }
     return {name: np.asarray(read(record[key])) for key, (name, read) in readers.items() if key in record}
+
+
+def _bitmap(rle):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools' use of NumPy
+        return mask_api.decode(rle).astype(bool)
 
 
 def random_scene(seed, images=12, class_ids=CLASS_IDS, objects=8, detections=30, scores=None):

@@ -52,6 +52,8 @@ class COCOMetric(keras.metrics.Metric):
         categories_per_step: int | None = None,
         capacity: int = DEFAULT_CAPACITY,
     ) -> None:
+        if not isinstance(name, str | None):
+            raise ValueError(f"`name` must be a string or None. Received: {name!r}")
         super().__init__(name=name, dtype="float64")
         boxes.check_format(bounding_box_format)
         if not isinstance(mask_threshold, int | float | np.floating) or not np.isfinite(mask_threshold):
@@ -112,16 +114,18 @@ class COCOMetric(keras.metrics.Metric):
                 raise ValueError(f"`others` must hold COCO metrics. Received: {other!r}")
             if other is self or other in others[:index]:
                 raise ValueError(f"The images of {other.name!r} would be counted twice: it is in the merge twice.")
-            state_file.check_same_settings(self._settings(), other._settings(), f"the metric {other.name!r}")
-        self._add([other._checked_tally() for other in others])
+            state_file.check_same_settings(
+                self._scorer.settings(), other._scorer.settings(), f"the metric {other.name!r}"
+            )
+        self._add([other._checked_tally(all_workers=False) for other in others])
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes what has been scored so far to a file."""
-        state_file.save(path, self._scorer.protocol, self._checked_tally())
+        state_file.save(path, self._scorer.settings(), self._checked_tally())
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Adds the images in a file from `save_state` to those scored so far, like `merge_state`."""
-        self._add([state_file.load(path, self._scorer.protocol, self._scorer.store.read())])
+        self._add([state_file.load(path, self._scorer.settings(), self._scorer.store.read())])
 
     def export(self, path: str | os.PathLike[str], y_true: Any, y_pred: Any) -> None:
         """Writes a SavedModel with `update_state`, `result` and `reset_state`, which runs without this package.
@@ -161,16 +165,13 @@ class COCOMetric(keras.metrics.Metric):
     def _present(self, figures: tf.Tensor) -> Result:
         return figures[0]
 
-    def _checked_tally(self) -> Tally:
+    def _checked_tally(self, all_workers: bool = True) -> Tally:
         with faults.as_value_errors():
-            scored = self._scorer.tally()
+            scored = self._scorer.tally(all_workers)
         if tf.executing_eagerly() and not self._warned and (count := int(scored.non_finite)):
             self._warned = True
             warnings.warn(f"{self.name}: {non_finite_note(count)}", RuntimeWarning, stacklevel=2)
         return scored
-
-    def _settings(self) -> dict[str, Any]:
-        return state_file.settings_of(self._scorer.protocol, self._scorer.store.tally)
 
     def _add(self, shards: list[Tally]) -> None:
         shards = [tally.trimmed(shard) for shard in shards]
@@ -191,6 +192,6 @@ def _depends_on_size(protocol: Protocol) -> bool:
 def _image_size(given: Any) -> tuple[int, int] | None:
     if given is None:
         return None
-    if np.shape(given) != (2,):
+    if np.array(given, dtype=object).shape != (2,):
         raise ValueError(f"`image_size` must be a pair (height, width). Received: {given!r}")
     return positive_integer("image_size[0]", given[0]), positive_integer("image_size[1]", given[1])

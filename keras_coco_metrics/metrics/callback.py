@@ -14,6 +14,11 @@ from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.reporting.report import Report
 
 USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
+_READ_EACH_EPOCH = "`validation_data` must be readable once for each epoch, unlike a generator."
+_YIELD_BATCHES = (
+    "`validation_data` must yield batches of (images, y_true) or (images, y_true, sample_weight). "
+    "For arrays, pass [(images, y_true)]."
+)
 
 
 class COCOEvaluationCallback(keras.callbacks.Callback):
@@ -48,16 +53,26 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         **options: Any,
     ) -> None:
         super().__init__()
+        _check_data(validation_data)
         self.metric = COCOMetrics(class_ids, bounding_box_format, **options)
         self._data, self._format = validation_data, bounding_box_format
         self._decode, self._log_dir, self._verbose = decode, log_dir, verbose
         self._predict: Callable[[Any], Any] | None = None
 
     def set_model(self, model: keras.Model) -> None:
-        if model is not self._model:
-            self._predict = None
         super().set_model(model)
-        runtime.run_before_other_callbacks(self)
+        self._predict = None
+        # Keras can tell that a figure should rise only for a metric given to `compile`.
+        monitored = [f"val_{key}" for key in self.metric.result_keys]
+        for other in runtime.run_before_other_callbacks(self):
+            if getattr(other, "monitor", None) in monitored and getattr(other, "mode", None) == "auto":
+                other.mode = "max"
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        """Raises now what would otherwise cost an epoch of training to find out."""
+        if isinstance(self._data, Iterator) and (self.params or {}).get("epochs", 1) > 1:
+            raise ValueError(f"{_READ_EACH_EPOCH} Received: {type(self._data).__name__}")
+        self._predict = self._prediction_function()
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         figures = self.evaluate()
@@ -77,9 +92,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
             self.metric.update_state(y_true, self._detect(images), sample_weight)
             progress.update(batches, finalize=False)
         if not batches:
-            raise ValueError(
-                "`validation_data` gave no batch. It must be readable once for each epoch, unlike a generator."
-            )
+            raise ValueError(f"{_READ_EACH_EPOCH} It gave no batch.")
         figures = {key: float(value) for key, value in dict(self.metric.result()).items()}
         progress.update(batches, [(f"val_{key}", value) for key, value in list(figures.items())[:3]], finalize=True)
         return figures
@@ -90,14 +103,8 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
 
     def _batches(self) -> Iterator[Any]:
         data = self._data
-        if isinstance(data, tf.data.Dataset) and data.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise ValueError("`validation_data` must end. Received a dataset that repeats forever.")
         for batch in (data[index] for index in range(len(data))) if isinstance(data, keras.utils.PyDataset) else data:
-            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-                raise ValueError(
-                    "`validation_data` must yield batches of (images, y_true) or (images, y_true, sample_weight). "
-                    f"Received a batch of type {type(batch).__name__}. For arrays, pass [(images, y_true)]."
-                )
+            _check_batch(batch)
             yield tuple(batch)
 
     def _detect(self, images: Any) -> Any:
@@ -121,6 +128,24 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
                 return model.predict_step(_preprocessed(model, images))
 
         return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
+
+
+def _check_data(data: Any) -> None:
+    """As much as can be told without reading a batch."""
+    if isinstance(data, tf.data.Dataset):
+        if data.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise ValueError("`validation_data` must end. Received a dataset that repeats forever.")
+        _check_batch(data.element_spec)
+    elif isinstance(data, tuple | list):
+        for batch in data:
+            _check_batch(batch)
+    elif not isinstance(data, Iterable | keras.utils.PyDataset):
+        raise ValueError(f"{_YIELD_BATCHES} Received: {type(data).__name__}")
+
+
+def _check_batch(batch: Any) -> None:
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError(f"{_YIELD_BATCHES} Received a batch of type {type(batch).__name__}")
 
 
 def _preprocessed(model: keras.Model, images: Any) -> Any:

@@ -1,6 +1,6 @@
 """The public metrics."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import keras
@@ -170,7 +170,7 @@ class COCOMetrics(COCOMetric):
         confusion: bool = False,
         **options: Any,
     ) -> None:
-        if class_names is not None:
+        if class_names is not None and isinstance(class_ids, Iterator):
             class_ids = list(class_ids)  # read twice
         protocol = Protocol.build(
             class_ids, iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas
@@ -180,12 +180,22 @@ class COCOMetrics(COCOMetric):
         self._given_name = name
         self._class_names = None
         if class_names is not None:
-            if isinstance(class_names, str) or len(class_names) != len(protocol.class_ids):
+            if (
+                isinstance(class_names, str | Mapping)
+                or not isinstance(class_names, Sized)
+                or len(class_names) != len(protocol.class_ids)
+            ):
                 raise ValueError(
                     f"`class_names` must have one name for each of the {len(protocol.class_ids)} `class_ids`. "
                     f"Received: {repr(class_names)[:200]}"
                 )
             self._class_names = [str(name) for _, name in sorted(zip(map(int, class_ids), class_names, strict=True))]
+
+    @property
+    def result_keys(self) -> list[str]:
+        """The keys of `result()`, in order."""
+        prefix = f"{self._given_name}_" if self._given_name else ""
+        return [prefix + figure.key for figure in self._scorer.figures]
 
     def report(self) -> Report:
         """Per-class figures, counts, F1, curves and more, for the images so far."""
@@ -209,6 +219,4 @@ class COCOMetrics(COCOMetric):
         }
 
     def _present(self, figures: tf.Tensor) -> dict[str, tf.Tensor]:
-        prefix = f"{self._given_name}_" if self._given_name else ""
-        keys = [prefix + figure.key for figure in self._scorer.figures]
-        return dict(zip(keys, tf.unstack(figures, len(keys)), strict=True))
+        return dict(zip(self.result_keys, tf.unstack(figures, len(self.result_keys)), strict=True))

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
 
 Result = TypeVar("Result")
@@ -38,7 +37,7 @@ def gather(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Tensor:
     parts = strategy.experimental_distribute_values_from_function(
         lambda context: value if context.replica_id_in_sync_group % local == 0 else value[:0]
     )
-    return strategy.gather(parts, axis=0)
+    return tf.ensure_shape(strategy.gather(parts, axis=0), [None, *value.shape[1:]])  # a graph loses the inner sizes
 
 
 def gather_tallies(strategy: tf.distribute.Strategy, tally: Tally) -> list[Tally]:
@@ -54,9 +53,9 @@ def gather_tallies(strategy: tf.distribute.Strategy, tally: Tally) -> list[Tally
     return [trimmed(Tally(*fields, {name: logs[name][index] for name in logs})) for index, fields in enumerate(each)]
 
 
-def settings_differ(strategy: tf.distribute.Strategy, protocol: Protocol) -> tf.Tensor:
-    """For each worker, whether its protocol differs from this one."""
-    fingerprint = tf.constant([zlib.crc32(repr(protocol).encode())], tf.int64)
+def settings_differ(strategy: tf.distribute.Strategy, settings: dict[str, Any]) -> tf.Tensor:
+    """For each worker, whether its settings differ from these."""
+    fingerprint = tf.constant([zlib.crc32(repr(settings).encode())], tf.int64)
     return gather(strategy, fingerprint) != fingerprint
 
 

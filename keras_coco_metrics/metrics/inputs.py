@@ -58,18 +58,29 @@ def standardize(y_true: Any, y_pred: Any, sample_weight: Any, protocol: Protocol
         given["sample_weight"] = sample_weight
     inputs = {key: _dense(key, value, len(protocol.sigmas)) for key, value in given.items()}
     _check_label_types(inputs, protocol.class_ids[-1])
-    return _with_sizes_checked(inputs, len(protocol.sigmas))
+    pending = [*_check_row_counts(given), *_check_sizes(inputs, len(protocol.sigmas))]
+    if not pending:
+        return inputs
+    with tf.control_dependencies(pending):
+        return {key: tf.identity(value) for key, value in inputs.items()}
 
 
-def with_a_row(inputs: Inputs) -> Inputs:
-    """Adds a row of padding to a side that has none, since XLA cannot gather from an empty tensor."""
+def never_empty(inputs: Inputs) -> Inputs:
+    """XLA cannot gather from an empty tensor, so no images become one of weight 0, and no rows one of padding."""
+    first = next(iter(inputs.values()))
+    if not first.shape[0] and "sample_weight" not in inputs:
+        inputs = inputs | {"sample_weight": tf.ones(tf.shape(first)[:1])}
 
     def padded(key: str, value: tf.Tensor) -> tf.Tensor:
-        if _AXES[key][1:2] not in (("N",), ("M",)) or value.shape[1] != 0:
+        # A size that is open while tracing is known when XLA compiles, so padding that is not needed costs nothing.
+        unsure = [axis in ("batch", "N", "M") and not size for axis, size in zip(_AXES[key], value.shape, strict=True)]
+        if not any(unsure):
             return value
-        return tf.pad(
-            tf.cast(value, tf.float64), [[0, 0], [0, 1], *[[0, 0]] * (value.shape.rank - 2)], constant_values=-1
-        )
+        shape = [None if doubt else size for doubt, size in zip(unsure, value.shape, strict=True)]
+        missing = tf.cast((tf.shape(value) == 0) & unsure, tf.int32)
+        value = _signed(value) if _holds_labels(key) else value
+        filler = tf.cast(-1 if _holds_labels(key) else 0, value.dtype)
+        return tf.ensure_shape(tf.pad(value, missing[:, None] * [0, 1], constant_values=filler), shape)
 
     return {key: padded(key, value) for key, value in inputs.items()}
 
@@ -94,6 +105,8 @@ def _entries(argument: str, value: Any, iou_type: str) -> dict[str, Any]:
 def _dense(key: str, value: Any, points: int) -> tf.Tensor:
     axes = _AXES[key]
     if isinstance(value, tf.RaggedTensor):
+        if len(axes) == 1:
+            raise ValueError(f"`{key}` must have the shape {_layout(key)}. Received: a ragged tensor")
         value = _padded(key, value, points)
     elif not isinstance(value, tf.Tensor):
         try:
@@ -125,9 +138,8 @@ def _padded(key: str, value: tf.RaggedTensor, points: int) -> tf.Tensor:
         uniform = tf.size(rows.flat_values) == rows.nrows(tf.int32) * tf.reduce_prod(inner)
         with tf.control_dependencies(_require(uniform, f"The rows of `{key}` must have one length: {_layout(key)}")):
             rows = tf.reshape(rows.flat_values, tf.concat([[rows.nrows(tf.int32)], inner], axis=0))
-    if not isinstance(rows, tf.RaggedTensor) and (key in PACKED_WIDTHS or key.endswith(".labels")):
-        rows = rows if rows.dtype.is_floating else tf.cast(rows, tf.int64)
-        return value.with_values(rows).to_tensor(-1)
+    if not isinstance(rows, tf.RaggedTensor) and _holds_labels(key):
+        return value.with_values(_signed(rows)).to_tensor(-1)
     return value.with_values(rows).to_tensor()
 
 
@@ -144,8 +156,8 @@ def _with_known_width(key: str, value: tf.Tensor) -> tf.Tensor:
 
 
 def _check_label_types(inputs: Inputs, largest_id: int) -> None:
-    for key in ("y_true", "y_pred", "y_true.labels", "y_pred.labels"):
-        if key in inputs and largest_id > (limit := WHOLE_NUMBERS_UP_TO.get(inputs[key].dtype, largest_id)):
+    for key in filter(_holds_labels, inputs):
+        if largest_id > (limit := WHOLE_NUMBERS_UP_TO.get(inputs[key].dtype, largest_id)):
             wider = "float64" if largest_id > WHOLE_NUMBERS_UP_TO[tf.float32] else "float32"
             raise ValueError(
                 f"`{key}` is {inputs[key].dtype.name}, which holds class ids exactly only up to {limit}, and `class_ids` "
@@ -154,7 +166,21 @@ def _check_label_types(inputs: Inputs, largest_id: int) -> None:
             )
 
 
-def _with_sizes_checked(inputs: Inputs, points: int) -> Inputs:
+def _check_row_counts(given: dict[str, Any]) -> list[tf.Operation]:
+    """Padding would hide that the ragged entries of one dict disagree about an image's number of rows."""
+    first: dict[str | int, tuple[str, tf.Tensor]] = {}
+    pending = []
+    for key, value in given.items():
+        if isinstance(value, tf.RaggedTensor):
+            splits = tf.cast(value.row_splits, tf.int64)
+            source, expected = first.setdefault(_AXES[key][1], (key, splits))
+            if source != key:
+                equal = tf.reduce_all(tf.raw_ops.Equal(x=splits, y=expected, incompatible_shape_error=False))
+                pending += _require(equal, f"`{key}` must have as many rows in each image as `{source}`.")
+    return pending
+
+
+def _check_sizes(inputs: Inputs, points: int) -> list[tf.Operation]:
     """Sizes that are unknown while tracing are compared when the graph runs."""
     first: dict[str | int, tuple[str, Any]] = {"points": ("the metric's `sigmas`", points)}
     pending = []
@@ -169,10 +195,7 @@ def _with_sizes_checked(inputs: Inputs, points: int) -> Inputs:
             pending += _require(
                 size == expected, f"`{key}` must have the shape {_layout(key)}{agreement}. Received: {value.shape}"
             )
-    if not pending:
-        return inputs
-    with tf.control_dependencies(pending):
-        return {key: tf.identity(value) for key, value in inputs.items()}
+    return pending
 
 
 def _require(condition: tf.Tensor | bool, message: str) -> list[tf.Operation]:
@@ -182,6 +205,15 @@ def _require(condition: tf.Tensor | bool, message: str) -> list[tf.Operation]:
     if not condition:
         raise ValueError(message)
     return []
+
+
+def _holds_labels(key: str) -> bool:
+    return key in PACKED_WIDTHS or key.endswith(".labels")
+
+
+def _signed(labels: tf.Tensor) -> tf.Tensor:
+    """In a dtype that holds -1, the label of padding."""
+    return labels if labels.dtype.is_floating else tf.cast(labels, tf.int64)
 
 
 def _layout(key: str) -> str:

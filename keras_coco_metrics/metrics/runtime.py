@@ -1,6 +1,7 @@
 """Everything that leans on the internals of Keras and TensorFlow, in one place."""
 
 import inspect
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,8 +12,9 @@ import keras
 import tensorflow as tf
 from tensorflow.python.ops import control_flow_util, resource_variable_ops
 
-_KERAS = str(Path(keras.__file__).parent / "src")
-_IN_BETWEEN = (str(Path(tf.__file__).parent / "python"), str(Path(__file__).parent), threading.__file__)
+_KERAS = os.path.join(Path(keras.__file__).parent, "src", "")
+_TENSORFLOW = os.path.join(Path(tf.__file__).parent, "python", "")
+_IN_BETWEEN = (_TENSORFLOW, os.path.join(Path(__file__).parent, ""), threading.__file__)
 _STOCK_STEPS = [
     ["get_metrics_result", "compute_metrics", step, "one_step_on_data"] for step in ("train_step", "test_step")
 ]
@@ -54,13 +56,14 @@ def feeds_only_the_progress_bar(calls: list[CodeType]) -> bool:
     return names[:4] in _STOCK_STEPS
 
 
-def run_before_other_callbacks(callback: keras.callbacks.Callback) -> None:
-    """Moves `callback` to the front of the `CallbackList` that is calling it, so that the others see its logs."""
+def run_before_other_callbacks(callback: keras.callbacks.Callback) -> list[keras.callbacks.Callback]:
+    """Moves `callback` to the front of the `CallbackList` that is calling it, and returns those that now follow."""
     for frame in _frames():
         owner = frame.f_locals.get("self") if frame.f_code.co_filename.startswith(_KERAS) else None
         if isinstance(owner, keras.callbacks.CallbackList) and callback in owner.callbacks:
             owner.callbacks.insert(0, owner.callbacks.pop(owner.callbacks.index(callback)))
-            return
+            return owner.callbacks[1:]
+    return []
 
 
 def _frames() -> Iterator[FrameType]:

@@ -1,5 +1,7 @@
 """Runs the core on a stored tally: eagerly, in a graph, under XLA, and across replicas and workers."""
 
+import dataclasses
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from keras_coco_metrics.core.tables import MatchTables, ResultTables, match_tabl
 from keras_coco_metrics.core.tally import DETECTIONS, Recipe, Tally
 from keras_coco_metrics.metrics import distribution, faults, runtime
 from keras_coco_metrics.metrics.batches import Reading, read_batch
-from keras_coco_metrics.metrics.inputs import PACKED_WIDTHS, Inputs, with_a_row
+from keras_coco_metrics.metrics.inputs import PACKED_WIDTHS, Inputs, never_empty
 from keras_coco_metrics.metrics.store import Store
 from keras_coco_metrics.metrics.tracing import SharedFunction
 
@@ -45,11 +47,21 @@ class Scorer:
     def update(self, inputs: Inputs) -> None:
         distribution.once_for_all_replicas(self._update, inputs)
 
-    def tally(self) -> Tally:
-        """Everything scored so far, by every worker. Raises for a fault that a compiled step recorded."""
+    def settings(self) -> dict[str, Any]:
+        """What must be equal for two tallies to merge, as it reads back from JSON."""
+        settings = dataclasses.asdict(self.protocol) | {
+            "area_ranges": list(self.protocol.area_ranges.items()),  # their order matters
+            "measure": "precision" if self.recipe.precision else "recall",
+            "confusion": self.recipe.confusion,
+            "mask_threshold": self.reading.mask_threshold if self.protocol.iou_type == "segm" else None,
+        }
+        return json.loads(json.dumps(settings))
+
+    def tally(self, all_workers: bool = True) -> Tally:
+        """Everything scored so far. Raises for a fault that a compiled step recorded."""
         tally, record, checks = self.store.read(), self.store.faults.read_value(), []
-        if self._strategy is not None:
-            differ = distribution.settings_differ(self._strategy, self.protocol)
+        if all_workers and self._strategy is not None:
+            differ = distribution.settings_differ(self._strategy, self.settings())
             with tf.control_dependencies(
                 [faults.assert_none([faults.Check("settings", differ, tf.range(tf.size(differ)))])]
             ):
@@ -93,7 +105,11 @@ class Scorer:
             if in_xla
             else (logged <= ALWAYS_EXACT) | (logged >= last[-1] * RENEWAL_FACTOR)
         )
-        running = tf.cond(due | (not self.recipe.precision), renew, lambda: last)
+        running = tf.cond(
+            due | (not self.recipe.precision),
+            renew,
+            lambda: tf.where(last[-1] > 0, last, np.float64(-1)),  # no figures yet, if the first batch was too large
+        )
         store.running.assign(running, read_value=False)
         return self._unless_faulty(running[:-1])
 
@@ -101,13 +117,11 @@ class Scorer:
         self._strategy = self._strategy or distribution.multi_worker_strategy()
         if runtime.in_xla():
             for inputs in batches:
-                self._update_in_xla(with_a_row(inputs))
+                self._update_in_xla(never_empty(inputs))
         else:
             self.update_function(batches, form=(len(batches), *(_form(*entry) for entry in batches[0].items())))
 
     def _update_in_xla(self, inputs: Inputs) -> None:
-        if 0 in next(iter(inputs.values())).shape[:1]:
-            return
         with tf.name_scope("read_inputs"):
             batch, checks = read_batch(inputs, self.reading, self.match_tables, STATIC)
         self._reserve(with_images=batch.image_id is not None)

@@ -8,9 +8,9 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 
-def write_whole(path: StrPath, text: str) -> None:
-    """Writes `text` as UTF-8, making folders as needed. After a failure, a file already at `path` is as it was."""
-    data = text.encode(errors="backslashreplace")
+def write_whole(path: StrPath, content: str | bytes) -> None:
+    """Writes bytes, or text as UTF-8, making folders as needed. After a failure, a file at `path` is as it was."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     target = Path(path)
     try:
         if target.exists() and not target.is_file():

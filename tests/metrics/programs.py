@@ -1,0 +1,89 @@
+"""Programs that tests run in processes of their own. Each prints one line of JSON."""
+
+import json
+import sys
+
+import tensorflow as tf
+
+
+def compiled_fit():
+    from tests.metrics.helpers import SCENE, Replay, coco_metrics, compiled, replayed
+
+    metric = coco_metrics()
+    model = compiled(Replay(), metric, jit_compile=True)
+    history = model.fit(replayed(SCENE), epochs=2, verbose=0).history
+    # Enough copies to outgrow the running value.
+    many = model.evaluate(replayed(SCENE, 13).repeat(200).unbatch().batch(200), verbose=0, return_dict=True)
+    room = max(variable.numpy().size for variable in metric.variables)
+    return {"AP": history["AP"], "many": many, "room": room}
+
+
+def two_devices():
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    import keras_coco_metrics as kcm
+    from tests.metrics.helpers import SCENE, Replay, coco_metrics, compiled, replayed
+    from tests.metrics.test_callers import BATCH_SIZE, LARGE, Meddler, WrapsTheSteps
+
+    with strategy.scope():
+        model, wrapped = compiled(Replay(), coco_metrics()), compiled(WrapsTheSteps(), coco_metrics())
+    data = replayed(SCENE, 13).rebatch([4, 3, 5, 1])  # even, uneven, and leaving one replica empty
+    large, meddler = replayed(LARGE, BATCH_SIZE, (None, None)), Meddler()
+    callback = kcm.COCOEvaluationCallback(data, SCENE.class_ids, "xywh", name="callback")
+    history = model.fit(data, validation_data=data, epochs=2, verbose=0, callbacks=[callback]).history
+    return {
+        "fit": {key: values[-1] for key, values in history.items()},
+        "large": model.evaluate(large, verbose=0, return_dict=True, callbacks=[meddler]),
+        "last step": meddler.last,
+        "wrapped": wrapped.evaluate(large, verbose=0, return_dict=True),
+    }
+
+
+def one_of_two_workers():
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    import keras_coco_metrics as kcm
+    from tests.metrics.helpers import SCENE, Replay, coco_metrics, run_recipe
+
+    index = strategy.cluster_resolver.task_id
+    y_true, y_pred = SCENE.dicts()[0], SCENE.packed(dtype="float32")[1]
+    dataset = tf.data.Dataset.from_tensor_slices((y_pred, y_true))
+    with strategy.scope():
+        model, other = Replay(), coco_metrics()
+        recall = kcm.COCORecall(SCENE.class_ids, "xywh")
+        different = coco_metrics(confusion=bool(index))
+    names = run_recipe(
+        "Several workers", strategy=strategy, model=model, dataset=dataset, workers=2, worker_index=index
+    )
+    metric, outcomes = names["metric"], {"recipe": names["figures"]}
+    outcomes["report"] = metric.report().summary
+    other.merge_state([metric])
+    outcomes["merged"] = other.result()
+
+    def step(images, y_true):
+        for each in (metric, recall):
+            each.update_state(y_true, model(images))
+
+    metric.reset_state()
+    run = tf.function(lambda batch: strategy.run(step, batch))
+    for batch in strategy.experimental_distribute_dataset(dataset.batch(4)):
+        run(batch)
+    outcomes["strategy.run"], outcomes["recall"] = metric.result(), recall.result()
+    outcomes["in a function"] = tf.function(lambda: metric.result())()
+
+    metric.reset_state()
+    if index == 1:
+        metric.update_state(y_true, y_pred)
+    outcomes["one idle worker"] = metric.result()
+    metric.update_state(y_true, y_pred)
+    for name, refused in {"overlap": metric, "settings": different}.items():
+        try:
+            refused.result()
+        except ValueError as error:
+            outcomes[name] = str(error)
+    return outcomes
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](), default=float))

@@ -1,0 +1,145 @@
+"""The forms that inputs can take, and the errors for those that they cannot."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_coco_metrics as kcm
+from tests.metrics.helpers import SCENE, coco_metrics, expected, state_of
+from tests.reference import CLASS_IDS, Scene, assert_figures, pycocotools_scores
+
+FORMATS = ["xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", "rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh"]
+SIZE = (256, 512)  # powers of two keep relative coordinates exact
+
+
+def in_format(side, box_format):
+    boxes = keras.utils.bounding_boxes.convert_format(side[..., :4], "xywh", box_format, *SIZE)
+    return np.dstack([boxes, side[..., 4:]])
+
+
+def ragged(side, ragged_rank):
+    rows = [image[image[:, 4] >= 0].tolist() for image in side]
+    return tf.ragged.constant(rows, tf.float64, ragged_rank, inner_shape=side.shape[1 + ragged_rank :])
+
+
+@pytest.mark.parametrize("box_format", FORMATS)
+def test_box_formats(box_format):
+    metric = kcm.COCOMetrics(CLASS_IDS, box_format, image_size=SIZE)
+    assert_figures(metric(*(in_format(side, box_format) for side in SCENE.packed())), expected())
+
+
+def test_relative_boxes_need_a_size_only_for_areas():
+    sides = [in_format(side, "rel_xyxy") for side in SCENE.packed()]
+    assert_figures(kcm.COCORecall(CLASS_IDS, "rel_xyxy")(*sides), expected()["AR100"])
+    with pytest.raises(ValueError, match=r"needs the image size.*`image_size="):
+        kcm.COCOMetrics(CLASS_IDS, "rel_xyxy").update_state(*sides)
+
+
+def test_columns_for_size_scale_and_image_id():
+    scene = SCENE[::-1]
+    y_true, y_pred = (in_format(side, "rel_xywh") for side in scene.packed())
+    columns = [[SIZE[0] / 2, SIZE[1] / 2, 0.5, image_id] for image_id in scene.image_ids]
+    y_true = np.dstack([y_true, np.repeat(np.array(columns)[:, None], y_true.shape[1], axis=1)])
+    assert_figures(kcm.COCOMetrics(CLASS_IDS, "rel_xywh")(y_true, y_pred), expected())
+
+
+def test_five_columns_mean_no_crowds_and_the_boxes_own_areas():
+    objects = [record | {"iscrowd": 0, "area": record["bbox"][2] * record["bbox"][3]} for record in SCENE.objects]
+    y_true, y_pred = SCENE.packed()
+    plain = Scene(SCENE.image_ids, SCENE.class_ids, objects, SCENE.detections)
+    assert_figures(coco_metrics()(y_true[..., :5].tolist(), y_pred.tolist()), pycocotools_scores(plain).summary)
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+@pytest.mark.parametrize("ranks", [(1, 0), (0, 2), (2, 1)])
+def test_ragged_against_any_partner(ranks, in_graph):
+    metric = coco_metrics()
+    update = tf.function(metric.update_state) if in_graph else metric.update_state
+    nothing = np.full([2, 1, 7], -1.0), np.full([2, 1, 6], -1.0)
+    for sides in (SCENE.packed(), nothing):
+        update(*(ragged(side, rank) if rank else side for side, rank in zip(sides, ranks, strict=True)))
+    assert_figures(metric.result(), expected())
+
+
+def test_ragged_dicts_whose_entries_must_agree():
+    metric = coco_metrics()
+    y_true, y_pred = SCENE.dicts()
+    y_pred = {
+        key: tf.ragged.constant(tf.ragged.boolean_mask(value, y_pred["labels"] >= 0).to_list(), value.dtype)
+        for key, value in y_pred.items()
+    }
+    assert_figures(metric(y_true, y_pred), expected())
+    with pytest.raises(ValueError, match=r"`y_pred\.labels` must have as many rows in each image as `y_pred\.boxes`"):
+        metric.update_state(y_true, y_pred | {"labels": y_pred["labels"][::-1]})
+
+
+def test_classes_as_a_synonym_and_num_detections():
+    y_true, y_pred = SCENE.dicts()
+    y_true["classes"], labels = y_true.pop("labels"), y_pred.pop("labels")
+    y_pred |= {
+        "classes": np.maximum(labels, 0),
+        "num_detections": (labels >= 0).sum(axis=1),
+        "confidence": np.where(labels < 0, 9, y_pred["confidence"]),
+    }
+    assert_figures(coco_metrics()(y_true, y_pred), expected())
+
+
+def test_other_classes_can_be_left_out():
+    metric = kcm.COCOMeanAveragePrecision([3], "xywh", ignore_other_classes=True)
+    only = Scene(SCENE.image_ids, [3], SCENE.objects, SCENE.detections)
+    assert_figures(metric(*SCENE.packed()), pycocotools_scores(only).summary["AP"])
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_narrow_floats_are_widened_first(dtype):
+    y_true, y_pred = tf.constant([[[0, 0, 300, 300, 0]]], dtype), tf.constant([[[0, 0, 300, 300, 0, 0.5]]], dtype)
+    result = coco_metrics()(y_true, y_pred)
+    assert_figures([result["AP"], result["APl"]], [1, 1])
+
+
+@pytest.mark.parametrize(("dtype", "class_id"), [(tf.bfloat16, 257), (tf.float16, 2049), (tf.float32, 2**24 + 1)])
+def test_a_dtype_that_cannot_hold_the_class_ids(dtype, class_id):
+    with pytest.raises(ValueError, match=rf"`y_pred` is {dtype.name}.* reaches {class_id}\. Build it in float"):
+        kcm.COCORecall([0, class_id], "xywh").update_state(np.zeros([1, 1, 5]), tf.zeros([1, 1, 6], dtype))
+
+
+TRUTH, FOUND = np.zeros([2, 3, 5]), np.zeros([2, 4, 6])
+TRUTH_DICT = {"boxes": np.zeros([2, 3, 4]), "labels": np.zeros([2, 3])}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((TRUTH[0], FOUND), r"`y_true` must have the shape \[batch, N, 5\].*Received: \(3, 5\)"),
+        ((TRUTH[..., :4], FOUND), r"`y_true` must have the shape.*Received: \(2, 3, 4\)"),
+        ((FOUND, TRUTH), r"`y_pred` must have the shape \[batch, M, 6\].*Received: \(2, 3, 5\)"),
+        ((TRUTH, FOUND[:1]), r"`y_pred` must.*batch = 2 as in `y_true`. Received: \(1, 4, 6\)"),
+        ((TRUTH, FOUND, [1, 1, 1]), r"`sample_weight` must.*batch = 2"),
+        ((TRUTH, FOUND, tf.ragged.constant([[1], []])), r"`sample_weight` must.*Received: a ragged"),
+        ((TRUTH, None), "`y_pred` must be a dense or ragged tensor of numbers. Received: NoneType"),
+        ((TRUTH, [[[1, 2], [3]]]), "`y_pred` must be a dense or ragged tensor"),
+        ((TRUTH.astype(str), FOUND), "`y_true` must hold numbers. Received dtype string"),
+        ((TRUTH_DICT, TRUTH_DICT), r"`y_pred` must have the keys.*confidence.*Received the keys \['boxes', 'labels'\]"),
+        ((TRUTH_DICT | {"area": np.zeros([2, 9])}, FOUND), r"`y_true.area` must.*N = 3 as in `y_true.boxes`"),
+        ((TRUTH_DICT | {"boxes": TRUTH}, FOUND), r"`y_true.boxes` must have the shape \[batch, N, 4\]"),
+        ((tf.ragged.constant([[[1, 2, 3, 4, 0], [1]], []]), FOUND), "rows of `y_true` must have one length"),
+        ((tf.ragged.constant([[1, 2], []]), FOUND), "`y_true` must have the shape"),
+    ],
+)
+def test_wrong_forms(arguments, message):
+    metric = coco_metrics()
+    before = state_of(metric)
+    with pytest.raises(ValueError, match=message):
+        metric.update_state(*arguments)
+    assert state_of(metric) == before
+
+
+def test_sizes_unknown_while_tracing_are_checked_before_the_state_changes():
+    metric = coco_metrics()
+    before, spec = state_of(metric), tf.TensorSpec([None, None, None], tf.float64)
+    update = tf.function(lambda y_true, y_pred: metric.update_state(y_true, y_pred), input_signature=[spec, spec])
+    for y_true, y_pred in [(TRUTH, FOUND[:1]), (TRUTH, TRUTH), (TRUTH[..., :4], FOUND), (TRUTH + 1, FOUND)]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"`y_(true|pred)` (must have|has labels)"):
+            update(y_true, y_pred)
+    assert state_of(metric) == before

@@ -6,7 +6,9 @@ import keras_coco_metrics as kcm
 def evaluate(objects, detections, **options):
     """One image with boxes in a row. The detections cover the objects and then go on to empty places."""
     record = {"image_id": 1, "category_id": 1}
-    annotations = [record | {"id": n + 1, "bbox": [20 * n, 0, 10, 10]} for n in range(objects)]
+    annotations = [
+        record | {"id": n + 1, "bbox": [20 * n, 0, 10, 10], "area": 100, "iscrowd": 0} for n in range(objects)
+    ]
     truth = {"images": [{"id": 1}], "categories": [{"id": 1}], "annotations": annotations}
     found = [record | {"bbox": [20 * n, 0, 10, 10], "score": -n} for n in range(detections)]
     return kcm.evaluate(truth, found, **options)

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -20,7 +20,7 @@ from keras_coco_metrics.metrics.inputs import standardize
 from keras_coco_metrics.metrics.scorer import Scorer
 from keras_coco_metrics.metrics.store import DEFAULT_CAPACITY
 
-Result = tf.Tensor | dict[str, tf.Tensor]
+Result: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 
 
 class COCOMetric(keras.metrics.Metric):

@@ -50,7 +50,9 @@ def gather_tallies(strategy: tf.distribute.Strategy, tally: Tally) -> list[Tally
         rows = gather(strategy, tf.pad(log, [[0, 1], *[[0, 0]] * (log.shape.rank - 1)]))
         logs[name] = tf.split(rows, tf.stack(lengths)[:, LENGTH_OF[name]] + 1, num=workers)
     each = zip(*counts, lengths, strict=True)
-    return [trimmed(Tally(*fields, {name: logs[name][index] for name in logs})) for index, fields in enumerate(each)]
+    return [
+        trimmed(Tally._make([*fields, {name: logs[name][index] for name in logs}])) for index, fields in enumerate(each)
+    ]
 
 
 def settings_differ(strategy: tf.distribute.Strategy, settings: dict[str, Any]) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Checks the form of `update_state`'s arguments, and turns them into one flat dict of dense tensors.
 
-Its keys are "y_true" or "y_pred" for a packed tensor, such as "y_true.boxes" for an entry of a dict, and "sample_weight".
+Its keys are "y_true" or "y_pred" for a packed tensor, such as "y_true.boxes" for an entry of a dict, and
+"sample_weight".
 """
 
 from collections.abc import Mapping
@@ -42,7 +43,7 @@ _AXES: dict[str, tuple[str | int, ...]] = {
     "y_pred.keypoints": ("batch", "M", "points", 3),
     "sample_weight": ("batch",),
 }
-_REQUIRED = {
+_REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     "bbox": {"y_true": ("boxes", "labels"), "y_pred": ("boxes", "labels", "confidence")},
     "segm": {"y_true": ("masks", "labels"), "y_pred": ("masks", "labels", "confidence")},
     "keypoints": {"y_true": ("keypoints", "boxes", "labels"), "y_pred": ("keypoints", "labels", "confidence")},
@@ -90,10 +91,11 @@ def _entries(argument: str, value: Any, iou_type: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         if iou_type != "bbox":
             raise ValueError(
-                f"For iou_type={iou_type!r}, `{argument}` must be a dict with the keys {required}. Received: {type(value).__name__}"
+                f"For iou_type={iou_type!r}, `{argument}` must be a dict with the keys {required}. "
+                f"Received: {type(value).__name__}"
             )
         return {argument: value}
-    named = {_SYNONYMS.get(key, key): entry for key, entry in value.items() if entry is not None}
+    named = {_SYNONYMS.get(key) or key: entry for key, entry in value.items() if entry is not None}
     if not all(key in named for key in required):
         raise ValueError(
             f"For iou_type={iou_type!r}, `{argument}` must have the keys {required}. Received the keys {list(value)}"
@@ -160,9 +162,9 @@ def _check_label_types(inputs: Inputs, largest_id: int) -> None:
         if largest_id > (limit := WHOLE_NUMBERS_UP_TO.get(inputs[key].dtype, largest_id)):
             wider = "float64" if largest_id > WHOLE_NUMBERS_UP_TO[tf.float32] else "float32"
             raise ValueError(
-                f"`{key}` is {inputs[key].dtype.name}, which holds class ids exactly only up to {limit}, and `class_ids` "
-                f'reaches {largest_id}. Build it in {wider}, for instance with dtype="{wider}" on the layers that '
-                "produce it, or pass a dict with integer `labels`."
+                f"`{key}` is {inputs[key].dtype.name}, which holds class ids exactly only up to {limit}, and "
+                f'`class_ids` reaches {largest_id}. Build it in {wider}, for instance with dtype="{wider}" on the '
+                "layers that produce it, or pass a dict with integer `labels`."
             )
 
 

@@ -99,7 +99,7 @@ class Scorer:
             figures = self._compiled_figures(sizes=1) if in_xla else self.summary(store.read()).figures
             return tf.concat([figures, [logged]], axis=0)
 
-        # XLA would have to compile each larger size of log, so there the figures stay at the last that fit the smallest.
+        # XLA would have to compile each larger size of log, so there the figures stop at the smallest.
         due = (
             size_needed(store.tally.lengths) == 0
             if in_xla

@@ -67,10 +67,8 @@ def load(path: StrPath, settings: Settings, like: Tally) -> Tally:
             raise ValueError(f"{path} is damaged: `{name}` should be {model.dtype} of shape {shape}.")
         if name not in LENGTH_OF and np.any(arrays[name] < 0):
             raise ValueError(f"{path} is damaged: `{name}` holds a negative count.")
-    return Tally(
-        *(tf.constant(arrays[name]) for name in Tally._fields[:-1]),
-        {name: tf.constant(arrays[name]) for name in like.logs},
-    )
+    counts = [tf.constant(arrays[name]) for name in Tally._fields[:-1]]
+    return Tally._make([*counts, {name: tf.constant(arrays[name]) for name in like.logs}])
 
 
 def _read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 import tensorflow as tf
 
 
@@ -15,7 +16,9 @@ def compiled_fit():
     # Enough copies to outgrow the running value.
     many = model.evaluate(replayed(SCENE, 13).repeat(200).unbatch().batch(200), verbose=0, return_dict=True)
     room = max(variable.numpy().size for variable in metric.variables)
-    return {"AP": history["AP"], "many": many, "room": room}
+    with pytest.raises(ValueError) as fault:
+        model.fit(replayed(SCENE).map(lambda found, truth: (found, truth + 1)), verbose=0)
+    return {"AP": history["AP"], "many": many, "room": room, "fault": str(fault.value)}
 
 
 def two_devices():

@@ -10,6 +10,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_coco_metrics as kcm
+from tests.core.scenes import keypoint_scene
 from tests.metrics.helpers import (
     SCENE,
     Replay,
@@ -124,6 +125,17 @@ def test_unusable_data_is_refused_before_any_training(build, message):
     with pytest.raises(ValueError, match=message):
         model.fit(replayed(SCENE), epochs=2, callbacks=[kcm.COCOEvaluationCallback(build(), CLASS_IDS, "xywh")])
     assert model.shift.numpy() == 0
+
+
+def test_keypoints():
+    scene = keypoint_scene(0)
+    y_true, y_pred = scene.dicts()
+    model = keras.Sequential([keras.layers.Identity()])
+    callback = kcm.COCOEvaluationCallback(
+        [(np.zeros([len(scene), 1]), y_true)], scene.class_ids, "xywh", decode=lambda _: y_pred, iou_type="keypoints"
+    )
+    callback.set_model(model)
+    assert_figures(callback.evaluate(), pycocotools_scores(scene, "keypoints").summary)
 
 
 def test_data_without_a_batch():

@@ -17,6 +17,7 @@ from tests.metrics.helpers import (
     run_python,
     run_recipe,
 )
+from tests.metrics.test_callers import LARGE, exact
 from tests.reference import CLASS_IDS, Scene, assert_figures, assert_report, pycocotools_scores, random_scene
 
 CAPACITY, IMAGES, ROOMY = 3000, 4, (64, 160)
@@ -141,6 +142,7 @@ def test_fit_and_evaluate_with_default_arguments_compile_once_a_shape(tmp_path):
         figures_in(outcomes["many"]), coco_metrics()(*(np.tile(side, [200, 1, 1]) for side in SCENE.packed()))
     )
     assert len(list(tmp_path.glob("*.before_optimizations.txt"))) == 3  # full and short in `fit`, and `evaluate`
+    assert "`y_true` has labels that are not in `class_ids`" in outcomes["fault"]
     assert outcomes["room"] >= 12_000_000
     assert sum(variable.numpy().nbytes for variable in coco_metrics().variables) < 10**5
 
@@ -148,7 +150,7 @@ def test_fit_and_evaluate_with_default_arguments_compile_once_a_shape(tmp_path):
 def test_a_custom_step():
     model = run_recipe("Custom steps", Detector=ReplayDicts)["ScoredDetector"]()
     model.compile(jit_compile=True)
-    assert_figures(model.evaluate(replayed(SCENE, 13), verbose=0, return_dict=True), expected())
+    assert_figures(model.evaluate(replayed(LARGE, 20, (None, None)), verbose=0, return_dict=True), exact())
 
 
 def test_recall_with_sizes_that_are_open_while_tracing_and_turn_out_empty():

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from keras_coco_metrics.core import tally as tallies
-from keras_coco_metrics.core.protocol import Protocol
+from keras_coco_metrics.core.protocol import MAX_CLASSES, Protocol
 from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.summarize import Summary
-from keras_coco_metrics.core.tables import match_tables, result_tables
+from keras_coco_metrics.core.tables import ResultTables, match_tables, result_tables
 from keras_coco_metrics.core.tally import CONFUSION_IOU, DETECTIONS, Recipe, Tally
 from keras_coco_metrics.data.batching import batches
 from keras_coco_metrics.data.columns import Detections, GroundTruth
@@ -82,6 +82,10 @@ def evaluate(
 
 def score(truth: GroundTruth, detections: Detections, protocol: Protocol, notes: list[str]) -> Report:
     """Scores columns that have been read. The classes are those of `truth`, whatever `protocol` has."""
+    if not 0 < len(truth.category_ids) <= MAX_CLASSES:
+        raise ValueError(
+            f"The ground truth must list 1 to {MAX_CLASSES:,} `categories`. It has {len(truth.category_ids):,}."
+        )
     protocol = dataclasses.replace(protocol, class_ids=tuple(range(len(truth.category_ids))))
     figures = protocol.summary_figures()
     tables = result_tables(protocol, figures)
@@ -89,15 +93,11 @@ def score(truth: GroundTruth, detections: Detections, protocol: Protocol, notes:
     summary = Summary(*SharedFunction(result, (), tables)(tally))
     cut = len(detections.score) - int(tally.lengths[DETECTIONS])
     notes = [*notes, *_cap_notes(truth, protocol, cut)]
-
-    def confusions() -> Confusions:
-        return Analysis(_tally(truth, detections, protocol, confusion=True), protocol, tables).confusions()
-
     findings = dataclasses.replace(
         Analysis(tally, protocol, tables).for_report(figures, summary, truth.category_names, notes),
         class_ids=truth.category_ids,
         image_ids=truth.images.ids,
-        confusions=confusions,
+        confusions=functools.partial(_confusions, truth, detections, protocol, tables),
         scene=functools.partial(_scene, truth, detections),
     )
     return Report(findings)
@@ -111,6 +111,10 @@ def _tally(truth: GroundTruth, detections: Detections, protocol: Protocol, confu
     return tallies.merge(
         [tallies.empty(protocol, recipe), *(tallies.build(batch, tables, recipe, DYNAMIC) for batch in each)]
     )
+
+
+def _confusions(truth: GroundTruth, detections: Detections, protocol: Protocol, tables: ResultTables) -> Confusions:
+    return Analysis(_tally(truth, detections, protocol, confusion=True), protocol, tables).confusions()
 
 
 def _cap_notes(truth: GroundTruth, protocol: Protocol, cut: int) -> list[str]:

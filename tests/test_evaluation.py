@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 import keras_coco_metrics as kcm
@@ -35,3 +37,15 @@ def test_a_raised_cap_is_noted_as_a_departure():
 
 def test_no_note_within_the_cap():
     assert evaluate(objects=100, detections=100).notes == []
+
+
+def test_a_report_can_be_returned_from_another_process():
+    report = pickle.loads(pickle.dumps(evaluate(objects=4, detections=2)))
+    assert report.summary["AR100"] == 0.5
+    assert report.recall[0, 0, 0, -1] == 0.5
+    assert report.confusion_matrix().matrix[0, 0] == 2
+
+
+def test_ground_truth_without_categories_is_refused():
+    with pytest.raises(ValueError, match="`categories`"):
+        kcm.evaluate({"images": [{"id": 1}], "annotations": [], "categories": []}, [])

@@ -29,30 +29,32 @@ class Geometry(abc.ABC):
         return None
 
 
-@dataclasses.dataclass(frozen=True)
 class BoxGeometry(Geometry):
-    objects: Boxes
-    detections: Boxes
-    crowd: tf.Tensor  # [objects] bool
+    def __init__(self, objects: Boxes, detections: Boxes, crowd: tf.Tensor) -> None:
+        # [4, rows], so that the category loop carries and gathers one tensor a side instead of four.
+        self._objects, self._detections = tf.stack(objects), tf.stack(detections)
+        self._crowd = crowd
 
     def overlap(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
-        truth, found = _rows(self.objects, objects), _rows(self.detections, detections)
-        width = tf.minimum(found.x + found.width, truth.x + truth.width) - tf.maximum(found.x, truth.x)
-        height = tf.minimum(found.y + found.height, truth.y + truth.height) - tf.maximum(found.y, truth.y)
-        # The abs, like the one in `area`, keeps XLA from fusing the product into the sum that follows.
-        shared = tf.abs(tf.nn.relu(width) * tf.nn.relu(height))
-        return intersection_over_union(shared, truth.area(), found.area(), tf.gather(self.crowd, objects))
+        truth_start, truth_sides = tf.split(tf.gather(self._objects, objects, axis=1), 2)
+        found_start, found_sides = tf.split(tf.gather(self._detections, detections, axis=1), 2)
+        end = tf.minimum(found_start + found_sides, truth_start + truth_sides)
+        shared_sides = tf.nn.relu(end - tf.maximum(found_start, truth_start))
+        # Besides its usual job, the abs keeps XLA from fusing a product into the sum that follows.
+        areas = tf.abs(tf.reduce_prod(tf.stack([shared_sides, truth_sides, found_sides]), axis=1))
+        shared, truth, found = tf.unstack(areas, 3)
+        return intersection_over_union(shared, truth, found, tf.gather(self._crowd, objects))
 
     def centres(self) -> list[tf.Tensor]:
-        x, y, width, height = self.detections
-        return [x + width * 0.5, y + height * 0.5]
+        start, sides = tf.split(self._detections, 2)
+        return tf.unstack(start + sides * 0.5, 2)
 
     def reach(self, threshold: tf.Tensor) -> tf.Tensor:
         # At overlap t, at least t of a detection's side lies within the object's. So from t = 0.5 its centre is
         # inside the object. Below that it is at most 0.5 - t of its side away, and that side is at most 1 / t
         # of the object's. The small terms cover rounding.
         stretch = tf.nn.relu(0.5 / threshold - 1) + 1e-6
-        start, side = tf.split(tf.stack(self.objects), 2)
+        start, side = tf.split(self._objects, 2)
         margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
         return tf.stack([start - margin, start + side + margin])
 

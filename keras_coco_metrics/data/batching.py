@@ -51,8 +51,8 @@ def batches(
                 tf.constant(points[0]), tf.constant(points[1][:, :, :2]), _boxes(objects, own), area, sigmas
             )
         else:
-            geometry = BoxGeometry(_boxes(objects, own), _boxes(detections, rows), crowd)
-            usable = geometry.detections.upright()
+            found = _boxes(detections, rows)
+            geometry, usable = BoxGeometry(_boxes(objects, own), found, crowd), found.upright()
 
         yield core.Batch(
             core.Objects(

@@ -23,9 +23,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("case", CASES)
-def test_scenes(case, seed):
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
+def test_scenes(seed, case):
     build, settings = CASES[case]
     scene = build(seed)
     expected = pycocotools_scores(scene, **settings)

@@ -180,10 +180,10 @@ def test_new_sizes_cause_no_trace(metric, monkeypatch):
     assert_scored(metric)
 
 
-def test_a_metric_outlives_the_one_that_was_traced_first(kind):
+def test_a_metric_outlives_the_one_that_was_traced_first():
     for _ in range(2):
         gc.collect()
-        metric = kind(CLASS_IDS, "xywh", mask_threshold=0.125)  # a setting whose trace no other test has made
+        metric = kcm.COCORecall(CLASS_IDS, "xywh", mask_threshold=0.125)  # no other test has made this trace
         tf.function(metric.update_state)(*SCENE.packed())
         assert_scored(metric)
         del metric

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 import tensorflow as tf
 
@@ -78,7 +77,6 @@ def _evaluate_model(arguments: Namespace) -> None:
     try:
         _save(report, arguments)
         if arguments.save_detections is not None:
-            Path(arguments.save_detections).parent.mkdir(parents=True, exist_ok=True)
             write_detections(arguments.save_detections, truth, found)
     finally:
         _show(report, arguments)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_coco_metrics.metrics.callback import _preprocessed, _without_score_cut
+from keras_coco_metrics.metrics.prediction import predicted_format, prediction_function
 
 USUAL_IMAGE_SIZE = (640, 640)
 USUAL_BATCH_SIZE = 16
@@ -88,15 +88,8 @@ def _open(path: str) -> _Loaded:
 
 def _open_keras(path: str) -> _Loaded:
     model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    decoder = getattr(model, "prediction_decoder", None)  # KerasHub's detectors have one
-
-    @tf.function(reduce_retracing=True)
-    def call(images: tf.Tensor) -> Any:
-        with _without_score_cut(decoder):
-            return model.predict_step((_preprocessed(model, images),))
-
     inputs = getattr(model, "inputs", None) or [tf.TensorSpec(None, tf.float32)]  # a subclassed model lists none
-    return _Loaded(call, inputs, getattr(decoder, "bounding_box_format", None))
+    return _Loaded(prediction_function(model), inputs, predicted_format(model))
 
 
 def _open_saved_model(path: str) -> _Loaded:

@@ -1,9 +1,13 @@
 """The bytes of a local or remote file, with gzip undone and size limited."""
 
+import contextlib
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
 from typing import IO
+
+import tensorflow as tf
 
 MAX_BYTES = 2 * 2**30
 MAX_EXPANSION = 200  # of gzip, beyond the first block
@@ -13,7 +17,7 @@ _GZIP_SIGNATURE = b"\x1f\x8b"
 
 def read_bytes(path: str) -> bytes:
     """The contents of a file of at most `MAX_BYTES`, before and after decompression."""
-    data = _read_remote(path) if _is_remote(path) else _read_local(path)
+    data = _read_remote(path) if is_remote(path) else _read_local(path)
     if not data.startswith(_GZIP_SIGNATURE):
         return data
     try:
@@ -23,23 +27,17 @@ def read_bytes(path: str) -> bytes:
         raise ValueError(f"{path}: the gzip data is damaged or cut short ({error}).") from None
 
 
-def write_bytes(path: str, data: bytes) -> None:
-    """Replaces the contents of a file."""
-    if not _is_remote(path):
-        with open(path, "wb") as file:
-            file.write(data)
-        return
-    import tensorflow as tf
-
-    try:
-        with tf.io.gfile.GFile(path, "wb") as file:
-            file.write(data)
-    except tf.errors.OpError as error:
-        raise OSError(f"{path}: cannot be written ({error.message}).") from None
-
-
-def _is_remote(path: str) -> bool:
+def is_remote(path: str) -> bool:
     return "://" in path
+
+
+@contextlib.contextmanager
+def as_os_errors(path: str) -> Iterator[None]:
+    """Gives failures of `tf.io.gfile` the type that Python's own files raise."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"{path}: {error.message}") from None
 
 
 def _read_local(path: str) -> bytes:
@@ -53,14 +51,9 @@ def _read_local(path: str) -> bytes:
 
 
 def _read_remote(path: str) -> bytes:
-    import tensorflow as tf
-
-    try:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            _check_size(file.size(), path, MAX_BYTES)
-            return file.read()
-    except tf.errors.OpError as error:
-        raise OSError(f"{path}: cannot be read ({error.message}).") from None
+    with as_os_errors(path), tf.io.gfile.GFile(path, "rb") as file:
+        _check_size(file.size(), path, MAX_BYTES)
+        return file.read()
 
 
 def _read_blocks(file: IO[bytes] | gzip.GzipFile, path: str, limit: int) -> bytes:

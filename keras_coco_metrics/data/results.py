@@ -10,10 +10,10 @@ import numpy as np
 
 from keras_coco_metrics.data import geometry, ids, segmentations
 from keras_coco_metrics.data.columns import Detections, GroundTruth, take
-from keras_coco_metrics.data.files import write_bytes
 from keras_coco_metrics.data.parsing import Source, convert_batches, decode, decode_batches, open_source
 from keras_coco_metrics.data.records import Result, ResultsDocument, ShapedResult
 from keras_coco_metrics.data.table import Table, tabulate
+from keras_coco_metrics.data.writing import write_whole
 
 _PLACE = "results"
 
@@ -76,7 +76,7 @@ def write_detections(path: str | os.PathLike[str], truth: GroundTruth, detection
         Result(truth.images.ids[image], truth.category_ids[label], box, score)
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
-    write_bytes(os.fsdecode(path), msgspec.json.encode(results))
+    write_whole(path, msgspec.json.encode(results))
 
 
 def _open(source: Any) -> Source:

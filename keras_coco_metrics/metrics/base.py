@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import boxes, tally
-from keras_coco_metrics.core.match import Loop
+from keras_coco_metrics.core.batch import NO_ID
+from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.protocol import AREA_RANGES, Figure, Protocol, positive_integer
 from keras_coco_metrics.core.tally import Recipe, Tally
 from keras_coco_metrics.metrics import distribution, faults, runtime, state_file
@@ -71,7 +72,7 @@ class COCOMetric(keras.metrics.Metric):
         )
         recipe = Recipe(any(figure.measure == "AP" for figure in figures), bool(confusion), Loop(categories_per_step))
         self._scorer = Scorer(protocol, figures, reading, recipe, positive_integer("capacity", capacity))
-        self._warned = False
+        self._warned: set[str] = set()
 
     @tf.autograph.experimental.do_not_convert
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -168,9 +169,11 @@ class COCOMetric(keras.metrics.Metric):
     def _checked_tally(self, all_workers: bool = True) -> Tally:
         with faults.as_value_errors():
             scored = self._scorer.tally(all_workers)
-        if tf.executing_eagerly() and not self._warned and (count := int(scored.non_finite)):
-            self._warned = True
-            warnings.warn(f"{self.name}: {non_finite_note(count)}", RuntimeWarning, stacklevel=2)
+        if tf.executing_eagerly():
+            for kind, note in notes_on(scored).items():
+                if kind not in self._warned:
+                    self._warned.add(kind)
+                    warnings.warn(f"{self.name}: {note}", RuntimeWarning, stacklevel=2)
         return scored
 
     def _add(self, shards: list[Tally]) -> None:
@@ -179,6 +182,21 @@ class COCOMetric(keras.metrics.Metric):
             faults.assert_none([faults.counted_twice([tally.trimmed(self._scorer.store.read()), *shards])])
         for shard in shards:
             self._scorer.store.append(shard)
+
+
+def notes_on(scored: Tally) -> dict[str, str]:
+    """What the user should know about the input behind a tally, by kind."""
+    notes = {}
+    if count := int(scored.non_finite):
+        notes["non_finite"] = non_finite_note(count)
+    ids = scored.logs["images"][: int(scored.lengths[tally.IMAGES])].numpy()[:, 0]
+    ids, counts = np.unique(ids[ids != NO_ID], return_counts=True)
+    if len(repeated := ids[counts > 1]):
+        notes["repeated"] = (
+            f"{len(repeated)} of the image ids came more than once, such as {repeated[0]}, and count each time. "
+            "Give repeats a `sample_weight` of 0 to leave them out."
+        )
+    return notes
 
 
 def non_finite_note(count: int) -> str:

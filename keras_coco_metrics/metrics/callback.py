@@ -1,8 +1,6 @@
 """Scores a model on validation data at the end of each epoch."""
 
-import contextlib
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,9 +9,9 @@ import tensorflow as tf
 
 from keras_coco_metrics.metrics import runtime
 from keras_coco_metrics.metrics.coco import COCOMetrics
+from keras_coco_metrics.metrics.prediction import predicted_format, prediction_function
 from keras_coco_metrics.reporting.report import Report
 
-USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
 _READ_EACH_EPOCH = "`validation_data` must be readable once for each epoch, unlike a generator."
 _YIELD_BATCHES = (
     "`validation_data` must yield batches of (images, y_true) or (images, y_true, sample_weight). "
@@ -114,20 +112,13 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         return predictions if self._decode is None else self._decode(predictions)
 
     def _prediction_function(self) -> Callable[[Any], Any]:
-        model = self.model
-        decoder = getattr(model, "prediction_decoder", None)  # KerasHub's detectors have one
-        emitted = getattr(decoder, "bounding_box_format", self._format)
+        emitted = predicted_format(self.model) or self._format
         if emitted != self._format and self._decode is None:
             raise ValueError(
                 f"The model predicts boxes as {emitted!r}, but `bounding_box_format` is {self._format!r}. "
                 f"Use {emitted!r} for the data and the callback, or convert the boxes in `decode`."
             )
-
-        def predict(images: Any) -> Any:
-            with _without_score_cut(decoder):
-                return model.predict_step(_preprocessed(model, images))
-
-        return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
+        return prediction_function(self.model)
 
 
 def _check_data(data: Any) -> None:
@@ -146,39 +137,6 @@ def _check_data(data: Any) -> None:
 def _check_batch(batch: Any) -> None:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise ValueError(f"{_YIELD_BATCHES} Received a batch of type {type(batch).__name__}")
-
-
-def _preprocessed(model: keras.Model, images: Any) -> Any:
-    """KerasHub's `predict` runs a preprocessor first, which `predict_step` does not."""
-    preprocessor = getattr(model, "preprocessor", None)
-    if preprocessor is None or not hasattr(model, "preprocess_samples"):
-        return images
-    prepared = preprocessor(images)
-    if prepared.shape[1:3] != images.shape[1:3]:
-        raise ValueError(
-            f"The model's preprocessor resizes images from {images.shape[1:3]} to {prepared.shape[1:3]}, so its boxes "
-            "would not line up with `y_true`. Give `validation_data` images of the size that the model expects."
-        )
-    return prepared
-
-
-@contextlib.contextmanager
-def _without_score_cut(decoder: Any) -> Iterator[None]:
-    """KerasHub drops scores below 0.5 by default, which cuts off the precision-recall curve and lowers AP."""
-    cut = getattr(decoder, "confidence_threshold", 0.0)
-    if cut <= USUAL_SCORE_CUT:
-        yield
-        return
-    warnings.warn(
-        f"The model's decoder drops detections that score below confidence_threshold={cut}, which would lower AP. "
-        "The callback scores the model without that cut; `predict` still applies it.",
-        stacklevel=1,
-    )
-    decoder.confidence_threshold = 0.0
-    try:
-        yield
-    finally:
-        decoder.confidence_threshold = cut
 
 
 def _length(data: Any) -> int | None:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_coco_metrics.core import protocol as protocols
 from keras_coco_metrics.core.protocol import Figure, Protocol
 from keras_coco_metrics.core.tally import trimmed
-from keras_coco_metrics.metrics.base import COCOMetric, non_finite_note
+from keras_coco_metrics.metrics.base import COCOMetric, notes_on
 from keras_coco_metrics.metrics.findings import Analysis
 from keras_coco_metrics.reporting.report import Report
 
@@ -203,7 +203,7 @@ class COCOMetrics(COCOMetric):
         # A copy, since the logs are written in place and the report reads them later.
         tally = tf.nest.map_structure(lambda tensor: tf.constant(tensor.numpy()), trimmed(self._checked_tally()))
         names = self._class_names or [str(class_id) for class_id in scorer.protocol.class_ids]
-        notes = [non_finite_note(int(tally.non_finite))] if tally.non_finite else []
+        notes = list(notes_on(tally).values())
         analysis = Analysis(tally, scorer.protocol, scorer.result_tables)
         return Report(analysis.for_report(scorer.figures, scorer.summary(tally), list(names), notes))
 

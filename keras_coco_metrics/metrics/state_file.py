@@ -1,19 +1,17 @@
 """A tally on disk: an uncompressed NumPy `.npz` archive, without pickle, whose `header` entry is JSON."""
 
-import contextlib
 import io
 import json
 import os
-import secrets
 import zipfile
-from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
-from keras_coco_metrics.reporting.files import StrPath, write_whole
+from keras_coco_metrics.data.files import as_os_errors, is_remote
+from keras_coco_metrics.data.writing import StrPath, write_whole
 
 FORMAT, VERSION = "keras-coco-metrics state", 1
 
@@ -32,23 +30,16 @@ def check_same_settings(ours: Settings, theirs: Settings, source: str) -> None:
 
 def save(path: StrPath, settings: Settings, tally: Tally) -> None:
     """Replaces the file only once the new one is whole."""
-    path, archive = os.fspath(path), io.BytesIO()
+    archive = io.BytesIO()
     header = {"format": FORMAT, "version": VERSION, "settings": settings}
     np.savez(archive, header=json.dumps(header), **_entries(trimmed(tally)))
-    if "://" not in path:
-        write_whole(path, archive.getvalue())
-        return
-    draft = f"{path}.{secrets.token_hex(8)}.tmp"
-    with _as_os_errors(path):
-        with tf.io.gfile.GFile(draft, "wb") as file:
-            file.write(archive.getvalue())
-        tf.io.gfile.rename(draft, path, overwrite=True)
+    write_whole(path, archive.getvalue())
 
 
 def load(path: StrPath, settings: Settings, like: Tally) -> Tally:
     """Reads a tally that was saved with these `settings`, and so has the form of `like`."""
     path = os.fspath(path)
-    with _as_os_errors(path), tf.io.gfile.GFile(path, "rb") if "://" in path else open(path, "rb") as file:
+    with as_os_errors(path), tf.io.gfile.GFile(path, "rb") if is_remote(path) else open(path, "rb") as file:
         try:
             arrays = _read_arrays(file)
             header = json.loads(str(arrays["header"]))
@@ -85,11 +76,3 @@ def _entries(tally: Tally) -> dict[str, Any]:
     entries = tally._asdict()
     logs = entries.pop("logs")
     return {name: np.asarray(value) for name, value in (entries | logs).items()}
-
-
-@contextlib.contextmanager
-def _as_os_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        raise OSError(f"{path}: {error.message}") from None

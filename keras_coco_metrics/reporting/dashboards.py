@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.pr_curve.summary import raw_data_pb
 
+from keras_coco_metrics.data.writing import StrPath
 from keras_coco_metrics.reporting.counts import UNDEFINED, Ranking
-from keras_coco_metrics.reporting.files import StrPath
 from keras_coco_metrics.reporting.text import commonest
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
+from keras_coco_metrics.data.writing import StrPath
 from keras_coco_metrics.reporting import export, text
 from keras_coco_metrics.reporting.counts import Counts
-from keras_coco_metrics.reporting.files import StrPath
 
 if TYPE_CHECKING:
     from keras_coco_metrics.reporting.report import Report

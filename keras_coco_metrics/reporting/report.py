@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.data.writing import StrPath, write_whole
 from keras_coco_metrics.reporting import export, text
 from keras_coco_metrics.reporting.confusion import ConfusionMatrix
 from keras_coco_metrics.reporting.counts import Counts, Tally
-from keras_coco_metrics.reporting.files import StrPath, write_whole
 from keras_coco_metrics.reporting.findings import Confusions, Curves, Findings
 
 USUAL_IOU = 0.5

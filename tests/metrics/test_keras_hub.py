@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
+from keras_coco_metrics import models
 from tests.metrics.helpers import figures_in, run_recipe
 from tests.reference import Scene, assert_figures, pycocotools_scores
 
@@ -86,3 +87,12 @@ def test_boxes_that_would_not_line_up(detector, box_format, side, message):
     callback.set_model(detector)
     with pytest.raises(ValueError, match=message):
         callback.evaluate()
+
+
+@pytest.mark.filterwarnings("ignore:The model's decoder")
+def test_the_command_loads_a_saved_detector_with_its_format_and_without_the_cut(detector, tmp_path):
+    detector.save(tmp_path / "detector.keras")
+    loaded = models.load(str(tmp_path / "detector.keras"), image_size=(SIDE, SIDE))
+    assert loaded.bounding_box_format == "yxyx"
+    scores = loaded.predict(tf.constant(IMAGES))["confidence"]
+    np.testing.assert_allclose(scores, predict(detector, 0.0)["confidence"], atol=1e-5)

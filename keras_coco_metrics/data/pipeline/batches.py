@@ -15,10 +15,10 @@ from keras_coco_metrics.data.pipeline.cache import Arrays
 from keras_coco_metrics.data.pipeline.loader import Loader
 from keras_coco_metrics.data.pipeline.options import Options
 from keras_coco_metrics.data.pipeline.shutdown import note_activity
+from keras_coco_metrics.data.pipeline.source import MAX_IMAGES
 from keras_coco_metrics.data.pipeline.transforms import Tensors
 
 MAX_BATCH_BYTES = 4 * 2**30
-MAX_IMAGES = 2**24  # float32 holds every image order below this
 _ALIGNMENT = 64  # bytes
 
 _Started = tuple[Arrays, list[Future[bool]]]  # a batch, and the tasks that are still filling it
@@ -41,7 +41,7 @@ class _Batcher:
 
     def _make_signature(self) -> dict[str, tf.TensorSpec]:
         size = self._options.image_size
-        fields = {"order": tf.TensorSpec([None], tf.int64), "image_id": tf.TensorSpec([None], tf.int64)}
+        fields = {"packed_id": tf.TensorSpec([None], tf.int64), "image_id": tf.TensorSpec([None], tf.int64)}
         for name, spec in samples.signature(self._loader.source.truth.objects).items():
             shapes = {"image": [*size, 3], "scale": [], "masks": [self._width, *size]}
             shape = shapes[name] if name in shapes else [self._width, *spec.shape[1:]]
@@ -50,7 +50,7 @@ class _Batcher:
 
     def _check_limits(self) -> None:
         source = self._loader.source
-        if len(source) == 0 or source.order[-1] >= MAX_IMAGES:
+        if len(source) == 0 or source.packed_ids[-1] >= MAX_IMAGES:
             raise ValueError(f"A dataset must have between 1 and {MAX_IMAGES:,} images. Received: {len(source):,}")
         if self._width < source.most_objects:
             raise ValueError(f"`max_objects` must be at least {source.most_objects}. Received: {self._width}")
@@ -92,7 +92,7 @@ class _Batcher:
             name: _aligned_zeros([len(rows), *spec.shape[1:]], spec.dtype) for name, spec in self.signature.items()
         }
         batch["labels"][:] = -1
-        batch["order"][:] = self._loader.source.order[rows]
+        batch["packed_id"][:] = self._loader.source.packed_ids[rows]
         batch["image_id"][:] = self._loader.source.integer_ids[rows]
         return batch
 
@@ -134,16 +134,16 @@ def _finish(started: Future[_Started]) -> Arrays:
 
 def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
     y_true = dict(batch)
-    images, order = tf.cast(y_true.pop("image"), options.image_dtype), y_true.pop("order")
-    sizes = tf.tile([options.image_size], [tf.size(order), 1])
+    images, packed_id = tf.cast(y_true.pop("image"), options.image_dtype), y_true.pop("packed_id")
+    sizes = tf.tile([options.image_size], [tf.size(packed_id), 1])
     y_true["image_size"] = tf.ensure_shape(sizes, [None, 2])
     y_true["boxes"] = tf.cast(from_xywh(y_true["boxes"], options.bounding_box_format, sizes), tf.float32)
-    return images, y_true if options.label_format == "dict" else _pack(y_true, order)
+    return images, y_true if options.label_format == "dict" else _pack(y_true, packed_id)
 
 
-def _pack(y_true: Tensors, order: tf.Tensor) -> tf.Tensor:
+def _pack(y_true: Tensors, packed_id: tf.Tensor) -> tf.Tensor:
     per_object = [y_true["labels"], y_true["is_crowd"], y_true["area"]]
-    per_image = [*tf.unstack(y_true["image_size"], axis=-1), y_true["scale"], order]
+    per_image = [*tf.unstack(y_true["image_size"], axis=-1), y_true["scale"], packed_id]
     columns = [*per_object, *(tf.broadcast_to(value[:, None], tf.shape(y_true["labels"])) for value in per_image)]
     packed = tf.concat([y_true["boxes"], tf.stack([tf.cast(value, tf.float32) for value in columns], -1)], -1)
     return tf.ensure_shape(packed, [*y_true["labels"].shape, 11])

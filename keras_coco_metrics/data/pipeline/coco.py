@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from keras_coco_metrics.data.columns import GroundTruth, Images
 from keras_coco_metrics.data.ground_truth import read_ground_truth
 from keras_coco_metrics.data.pipeline.cache import open_cache
@@ -14,7 +12,7 @@ from keras_coco_metrics.data.pipeline.images import Size
 from keras_coco_metrics.data.pipeline.loader import Loader
 from keras_coco_metrics.data.pipeline.options import Options
 from keras_coco_metrics.data.pipeline.origins import Downloader, File, Origin, Url, absolute_path
-from keras_coco_metrics.data.pipeline.source import Source
+from keras_coco_metrics.data.pipeline.source import Source, ids_for_float32
 
 
 def from_coco(
@@ -80,7 +78,7 @@ def from_coco(
         origins = _urls(truth.images, Downloader(timeout, retries, workers))
     else:
         origins = _files(truth.images, absolute_path(image_dir))
-    source = Source(truth, origins, np.arange(len(origins)), apply_exif)
+    source = Source(truth, origins, ids_for_float32(truth.images.ids), apply_exif)
     return DetectionDataset(Loader(source, open_cache(cache), options.image_size), options)
 
 

@@ -11,6 +11,14 @@ from keras_coco_metrics.data.columns import Detections, GroundTruth, take
 from keras_coco_metrics.data.pipeline.origins import Origin
 from keras_coco_metrics.data.selection import select
 
+MAX_IMAGES = 2**24  # float32 holds every whole number below this
+
+
+def ids_for_float32(ids: list[int] | list[str]) -> np.ndarray:
+    """The sorted ids if float32 holds them all, and otherwise their positions, which break tied scores alike."""
+    small = all(isinstance(image_id, int) and 0 <= image_id < MAX_IMAGES for image_id in ids)
+    return np.array(ids if small else range(len(ids)), np.int64)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -18,7 +26,7 @@ class Source:
 
     truth: GroundTruth
     origins: list[Origin]
-    order: np.ndarray  # [images] int64: position among the images before any selection
+    packed_ids: np.ndarray  # [images] int64: from `ids_for_float32`, before any selection
     apply_exif: bool | None
     relative: bool = False  # boxes are fractions of the image, and an area of NaN stands for the box's own
 
@@ -37,9 +45,9 @@ class Source:
 
     @cached_property
     def integer_ids(self) -> np.ndarray:
-        """The images' ids where int64 holds them, else their order."""
+        """The images' ids where int64 holds them, else their positions."""
         ids = np.array(self.truth.images.ids)
-        return ids if ids.dtype == np.int64 else self.order
+        return ids if ids.dtype == np.int64 else self.packed_ids
 
     def select(self, image_ids: Iterable[Any] | None, category_ids: Iterable[int] | None) -> "Source":
         shapes = take(self.truth.objects, np.arange(0))
@@ -47,4 +55,4 @@ class Source:
         truth, _ = select(self.truth, nothing, image_ids=image_ids, category_ids=category_ids)
         row_of = {image_id: row for row, image_id in enumerate(self.truth.images.ids)}
         rows = [row_of[image_id] for image_id in truth.images.ids]
-        return replace(self, truth=truth, origins=[self.origins[row] for row in rows], order=self.order[rows])
+        return replace(self, truth=truth, origins=[self.origins[row] for row in rows], packed_ids=self.packed_ids[rows])

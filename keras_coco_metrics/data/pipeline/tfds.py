@@ -12,7 +12,7 @@ from keras_coco_metrics.data.pipeline.images import Size
 from keras_coco_metrics.data.pipeline.loader import ENTRY_VERSION, Loader
 from keras_coco_metrics.data.pipeline.options import Options
 from keras_coco_metrics.data.pipeline.origins import Origin, file_stamp
-from keras_coco_metrics.data.pipeline.source import Source
+from keras_coco_metrics.data.pipeline.source import Source, ids_for_float32
 from keras_coco_metrics.data.pipeline.tfds_records import IndexedRecords, Place, RecordImage, TFRecords, features_of
 
 
@@ -134,4 +134,4 @@ def _to_source(found: Arrays, records: TFRecords, class_names: list[str]) -> Sou
     images = Images(ids.tolist(), np.zeros((len(ids), 2), np.int64), [""] * len(ids), [""] * len(ids))
     truth = GroundTruth(images, list(range(len(class_names))), list(class_names), objects)
     origins: list[Origin] = [RecordImage(records, tuple(place)) for place in found["place"][by_id].tolist()]
-    return Source(truth, origins, np.arange(len(ids)), apply_exif=False, relative=True)
+    return Source(truth, origins, ids_for_float32(truth.images.ids), apply_exif=False, relative=True)

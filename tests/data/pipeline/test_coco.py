@@ -94,6 +94,16 @@ def test_building_and_selecting_read_no_image(build, decoded):
     assert len(decoded) == 2
 
 
+def test_packed_labels_carry_the_ids_that_float32_holds(tmp_path):
+    draw(tmp_path / "a.png", 8, 8, [])
+    scene = {
+        "images": [{"id": i, "file_name": "a.png"} for i in (2**24 - 1, 0, 139)],
+        "annotations": [],
+        "categories": [],
+    }
+    assert read(data.from_coco(scene, tmp_path, (8, 8)))[1][:, 0, 10].tolist() == [0, 139, 2**24 - 1]
+
+
 def test_a_selection_keeps_image_order_and_renumbers_labels(build):
     dataset = build()
     subset = dataset.select(image_ids=dataset.image_ids[:0:-1]).select(dataset.image_ids[2::2], category_ids=[40, 7])

@@ -1,0 +1,63 @@
+"""Gets a Keras model's detections as `predict` would, in the form that scoring needs."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
+
+
+def prediction_function(model: keras.Model) -> Callable[[Any], Any]:
+    """A function from a batch of images to the model's decoded outputs."""
+
+    def predict(images: Any) -> Any:
+        with _without_score_cut(_decoder(model)):
+            return model.predict_step(_preprocessed(model, images))
+
+    return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
+
+
+def predicted_format(model: keras.Model) -> str | None:
+    """The format of the model's boxes, if it says."""
+    return getattr(_decoder(model), "bounding_box_format", None)
+
+
+def _decoder(model: keras.Model) -> Any:
+    return getattr(model, "prediction_decoder", None)  # KerasHub's detectors have one
+
+
+def _preprocessed(model: keras.Model, images: Any) -> Any:
+    """KerasHub's `predict` runs a preprocessor first, which `predict_step` does not."""
+    preprocessor = getattr(model, "preprocessor", None)
+    if preprocessor is None or not hasattr(model, "preprocess_samples"):
+        return images
+    prepared = preprocessor(images)
+    if prepared.shape[1:3] != images.shape[1:3]:
+        raise ValueError(
+            f"The model's preprocessor resizes images from {images.shape[1:3]} to {prepared.shape[1:3]}, so its boxes "
+            "would not line up with `y_true`. Give it images of the size that it expects."
+        )
+    return prepared
+
+
+@contextlib.contextmanager
+def _without_score_cut(decoder: Any) -> Iterator[None]:
+    """KerasHub drops scores below 0.5 by default, which cuts off the precision-recall curve and lowers AP."""
+    cut = getattr(decoder, "confidence_threshold", 0.0)
+    if cut <= USUAL_SCORE_CUT:
+        yield
+        return
+    warnings.warn(
+        f"The model's decoder drops detections that score below confidence_threshold={cut}, which would lower AP. "
+        "It is scored without that cut; `predict` still applies it.",
+        stacklevel=1,
+    )
+    decoder.confidence_threshold = 0.0
+    try:
+        yield
+    finally:
+        decoder.confidence_threshold = cut

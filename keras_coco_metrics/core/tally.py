@@ -110,7 +110,7 @@ def placed_after(tally: Tally, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
     if "matches" not in tally.logs:
         return tally.logs
     matches = tally.logs["matches"]
-    return tally.logs | {"matches": matches + lengths[DETECTIONS] * np.eye(1, matches.shape[1], dtype=np.int64)}
+    return tally.logs | {"matches": matches + lengths[DETECTIONS] * np.eye(1, int(matches.shape[1]), dtype=np.int64)}
 
 
 def trimmed(tally: Tally) -> Tally:

@@ -12,8 +12,8 @@ from keras_coco_metrics.core.protocol import Protocol
 from keras_coco_metrics.data import masks
 from keras_coco_metrics.data.columns import Detections, GroundTruth, Shapes
 
-# The most detections in a batch, padding included, unless one image alone has more.
-BATCH_DETECTIONS = 2**19
+# The most detections in a batch, padding included, unless one image alone has more. Keypoints take more room each.
+BATCH_DETECTIONS = 2**18
 
 
 def batches(
@@ -29,7 +29,7 @@ def batches(
     object_order, object_starts = _by_image(objects, images)
     detection_order, detection_starts = _by_image(detections, images)
 
-    for first, last in _spans(np.diff(detection_starts)):
+    for first, last in _spans(np.diff(detection_starts), BATCH_DETECTIONS // max(2 * len(protocol.sigmas), 1)):
         own = object_order[object_starts[first] : object_starts[last]]
         starts, ends = detection_starts[first:last, None], detection_starts[first + 1 : last + 1, None]
         slots = starts + np.arange((ends - starts).max())
@@ -80,12 +80,12 @@ def _by_image(shapes: Shapes, images: int) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(shapes.image, kind="stable"), np.append(0, np.bincount(shapes.image, minlength=images).cumsum())
 
 
-def _spans(counts: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Runs of images that fit a batch when padded to the fullest of them."""
+def _spans(counts: np.ndarray, room: int) -> Iterator[tuple[int, int]]:
+    """Runs of images that fit the `room` when padded to the fullest of them."""
     first = 0
     while first < len(counts):
-        widths = np.maximum.accumulate(counts[first : first + BATCH_DETECTIONS])
-        fitting = np.searchsorted(widths * np.arange(1, len(widths) + 1), BATCH_DETECTIONS, side="right")
+        widths = np.maximum.accumulate(counts[first : first + max(room, 1)])
+        fitting = np.searchsorted(widths * np.arange(1, len(widths) + 1), room, side="right")
         last = first + max(int(fitting), 1)
         yield first, last
         first = last

@@ -213,7 +213,7 @@ def _objects(truth: Side, checks: list[Check]) -> Objects:
     if "area" in truth.fields:
         area = tf.where(truth.fields["area"] < 0, area, truth.fields["area"])
         finite &= tf.math.is_finite(truth.fields["area"])
-    checks.append(Check("truth", (truth.label >= 0) & ~finite, truth.image))
+    checks.append(Check("truth", (truth.label >= 0) & ~finite, truth.fields["labels"]))
 
     ignored = crowd
     if "num_keypoints" in truth.fields:

@@ -15,7 +15,7 @@ _OTHER_CLASSES = "Check the numbering, or pass `ignore_other_classes=True` to le
 MESSAGES = {
     "true_label": f"`y_true` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
     "predicted_label": f"`y_pred` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
-    "truth": "`y_true` must be finite, apart from padding rows. Received NaN or infinity at batch positions",
+    "truth": "`y_true` must be finite, apart from padding rows. Received NaN or infinity in objects with the labels",
     "weight": "`sample_weight` must be 0 or 1 for each image. Received",
     "sizing": "The image sizes and scales in `y_true` must be positive and finite. Received",
     "image_id": "Image ids in `y_true` must be whole numbers that their dtype holds exactly (below 2**24 in float32). "

@@ -86,6 +86,14 @@ def never_empty(inputs: Inputs) -> Inputs:
     return {key: padded(key, value) for key, value in inputs.items()}
 
 
+def slices(inputs: Inputs, detections: int) -> list[Inputs]:
+    """Eager inputs as runs of images with about this many detections each. Empty if there is no need to cut them."""
+    images, width = inputs["y_pred" if "y_pred" in inputs else "y_pred.labels"].shape[:2]
+    step = max(detections // max(width, 1) // 16, 1) * 16  # slices at multiples of 16 stay aligned, and so are views
+    starts = range(0, images, step) if images > step else []
+    return [{key: value[start : start + step] for key, value in inputs.items()} for start in starts]
+
+
 def _entries(argument: str, value: Any, iou_type: str) -> dict[str, Any]:
     required = _REQUIRED[iou_type][argument]
     if not isinstance(value, Mapping):

@@ -16,7 +16,7 @@ from keras_coco_metrics.core.tables import MatchTables, ResultTables, match_tabl
 from keras_coco_metrics.core.tally import DETECTIONS, Recipe, Tally
 from keras_coco_metrics.metrics import distribution, faults, runtime
 from keras_coco_metrics.metrics.batches import Reading, read_batch
-from keras_coco_metrics.metrics.inputs import PACKED_WIDTHS, Inputs, never_empty
+from keras_coco_metrics.metrics.inputs import PACKED_WIDTHS, Inputs, never_empty, slices
 from keras_coco_metrics.metrics.store import Store
 from keras_coco_metrics.metrics.tracing import SharedFunction
 
@@ -24,6 +24,8 @@ from keras_coco_metrics.metrics.tracing import SharedFunction
 # by this factor, which keeps their total cost in proportion to one exact result.
 ALWAYS_EXACT = 10_000
 RENEWAL_FACTOR = 4
+# A larger batch is scored in slices, whose temporary tensors stay small enough for the allocator to reuse.
+SLICE_DETECTIONS = 2**18
 
 
 class Scorer:
@@ -118,8 +120,14 @@ class Scorer:
         if runtime.in_xla():
             for inputs in batches:
                 self._update_in_xla(never_empty(inputs))
+            return
+        form = (len(batches), *(_form(*entry) for entry in batches[0].items()))
+        if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
+            with self.store.undone_on_error():
+                for part in parts:
+                    self.update_function([part], form)
         else:
-            self.update_function(batches, form=(len(batches), *(_form(*entry) for entry in batches[0].items())))
+            self.update_function(batches, form)
 
     def _update_in_xla(self, inputs: Inputs) -> None:
         with tf.name_scope("read_inputs"):

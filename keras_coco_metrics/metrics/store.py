@@ -1,5 +1,7 @@
 """A tally held in variables, whose logs are appended to in place."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,17 @@ class Store(NamedTuple):
             for name, log in self.tally.logs.items()
         }
         return Tally._make([*(variable.read_value() for variable in self.tally[:-1]), logs])
+
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Logs are only ever appended to, so restoring the counts and lengths restores the state."""
+        before = [variable.read_value() for variable in self.tally[:-1]]
+        try:
+            yield
+        except BaseException:
+            for variable, value in zip(self.tally[:-1], before, strict=True):
+                variable.assign(value)
+            raise
 
     def append(self, tally: Tally) -> None:
         """Adds a trimmed tally. Logs grow by half when full."""

@@ -6,8 +6,9 @@ import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
+from keras_coco_metrics.metrics import scorer
 from tests.metrics.helpers import SCENE, coco_metrics, expected, state_of
-from tests.reference import CLASS_IDS, Scene, assert_figures, pycocotools_scores
+from tests.reference import CLASS_IDS, Scene, assert_figures, pycocotools_scores, random_scene
 
 FORMATS = ["xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw", "rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh"]
 SIZE = (256, 512)  # powers of two keep relative coordinates exact
@@ -143,3 +144,16 @@ def test_sizes_unknown_while_tracing_are_checked_before_the_state_changes():
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"`y_(true|pred)` (must have|has labels)"):
             update(y_true, y_pred)
     assert state_of(metric) == before
+
+
+def test_a_batch_scored_in_slices_is_still_all_or_nothing(monkeypatch):
+    monkeypatch.setattr(scorer, "SLICE_DETECTIONS", 1)  # 16 images a slice
+    scene, metric = random_scene(0, images=40), kcm.COCOMetrics(CLASS_IDS, "xywh")
+    y_true, y_pred = scene.packed()
+    spoiled = y_pred.copy()
+    spoiled[-1, 0, 4] = 999
+    with pytest.raises(ValueError, match="999"):
+        metric.update_state(y_true, spoiled)
+    assert metric.result()["AP"] == -1
+    metric.update_state(y_true, y_pred)
+    assert_figures(metric.result(), pycocotools_scores(scene).summary)

@@ -62,10 +62,14 @@ def memory(seed: int, rounds: int) -> None:
         recall.update_state(*batch)
     row("State of `COCORecall`, before and after `coco`", f"{empty:,} and {_state_bytes(recall):,} bytes")
 
-    before = resident()
-    for _ in range(100):
-        tensors.epoch(metric, batches)
-    row("A hundred more epochs of `coco`", f"the process changes by {resident() - before:+.1f} MB")
+    for span in ("1 to 100", "101 to 200"):
+        before = resident()
+        for _ in range(100):
+            tensors.epoch(metric, batches)
+        row(
+            f"Epochs {span} of reset, update and result on `coco`",
+            f"the process changes by {resident() - before:+.1f} MB",
+        )
     _one_dense_image(seed)
 
 

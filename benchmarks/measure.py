@@ -38,8 +38,9 @@ def race(
             if name in once:
                 times[name].append(seconds)
         for _ in range(rounds):
-            for name in contenders.keys() - set(once):
-                times[name].append(timed(contenders[name])[0])
+            for name, run in contenders.items():
+                if name not in once:
+                    times[name].append(timed(run)[0])
     if same_results:
         check_equal(results)
     return {name: Timing(statistics.median(times[name]), memory[name]) for name in contenders}

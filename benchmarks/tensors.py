@@ -90,12 +90,13 @@ def in_keras(seed: int, rounds: int) -> None:
         f"alone: {times['alone']:.3g} s",
         f"{added / times['alone']:.2f}x as long",
     )
-    tenfold = race({"tenfold": evaluate(scored, 10)}, 1)["tenfold"].seconds
+    runs = {"once": evaluate(scored), "tenfold": evaluate(scored, 10)}
+    once, tenfold = (timing.seconds for timing in race(runs, 3, same_results=False).values())
     row(
         "`model.evaluate` on ten times the images",
         f"{tenfold:.3g} s",
-        f"once: {times['with']:.3g} s",
-        f"{tenfold / times['with']:.1f}x as long",
+        f"once: {once:.3g} s",
+        f"{tenfold / once:.1f}x as long",
     )
 
     compiled = functools.partial(epoch, metric, batches, tf.function(metric.update_state, jit_compile=True))

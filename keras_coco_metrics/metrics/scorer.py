@@ -25,7 +25,7 @@ from keras_coco_metrics.metrics.tracing import SharedFunction
 ALWAYS_EXACT = 10_000
 RENEWAL_FACTOR = 4
 # A larger batch is scored in slices, whose temporary tensors stay small enough for the allocator to reuse.
-SLICE_DETECTIONS = 2**18
+SLICE_DETECTIONS = 2**19
 
 
 class Scorer:

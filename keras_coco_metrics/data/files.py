@@ -7,8 +7,6 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-import tensorflow as tf
-
 MAX_BYTES = 2 * 2**30
 MAX_EXPANSION = 200  # of gzip, beyond the first block
 _BLOCK_BYTES = 2**24
@@ -34,6 +32,8 @@ def is_remote(path: str) -> bool:
 @contextlib.contextmanager
 def as_os_errors(path: str) -> Iterator[None]:
     """Gives failures of `tf.io.gfile` the type that Python's own files raise."""
+    import tensorflow as tf
+
     try:
         yield
     except tf.errors.OpError as error:
@@ -51,6 +51,8 @@ def _read_local(path: str) -> bytes:
 
 
 def _read_remote(path: str) -> bytes:
+    import tensorflow as tf
+
     with as_os_errors(path), tf.io.gfile.GFile(path, "rb") as file:
         _check_size(file.size(), path, MAX_BYTES)
         return file.read()

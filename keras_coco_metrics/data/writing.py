@@ -5,8 +5,6 @@ import secrets
 import shutil
 from pathlib import Path
 
-import tensorflow as tf
-
 from keras_coco_metrics.data.files import as_os_errors, is_remote
 
 StrPath = str | os.PathLike[str]
@@ -30,6 +28,8 @@ def write_whole(path: StrPath, content: str | bytes) -> None:
 
 
 def _replace_remote(path: str, data: bytes) -> None:
+    import tensorflow as tf  # here, so that a report can be loaded and saved without it
+
     draft = f"{path}.{secrets.token_hex(8)}.tmp"
     with as_os_errors(path):
         with tf.io.gfile.GFile(draft, "wb") as file:

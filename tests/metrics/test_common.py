@@ -124,8 +124,8 @@ def test_without_image_ids_shards_follow_each_other(kind, metric):
         (1, 4, 2, "`y_pred` has labels that are not in `class_ids`.* 2$"),
         (1, 4, 3.5, "`y_pred` has labels .* 3.5$"),
         (1, 4, np.nan, "`y_pred` has labels .*nan$"),
-        (0, 2, np.nan, "`y_true` must be finite.* 1$"),
-        (0, 6, np.inf, "`y_true` must be finite.* 1$"),
+        (0, 2, np.nan, "`y_true` must be finite.* labels 0$"),
+        (0, 6, np.inf, "`y_true` must be finite.* labels 0$"),
     ],
 )
 def test_a_refused_batch_leaves_the_state_as_it_was(metric, argument, column, value, message):

@@ -66,7 +66,7 @@ def test_boxes_follow_the_pixels_and_areas_stay(tmp_path):
     ]:
         images, y_true = read(variant)
         assert bright_box(images[0]) == box
-        assert y_true[0, 0].tolist() == [*box, 0, 0, 1024, *variant.image_size, scale, 0]
+        assert y_true[0, 0].tolist() == [*box, 0, 0, 1024, *variant.image_size, scale, *dataset.image_ids]
 
 
 def test_augmentation_stays_random_over_a_cache(build, decoded):

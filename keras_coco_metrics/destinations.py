@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from keras_coco_metrics.data.files import is_remote
+
 
 def check_files(outputs: Mapping[str, str], inputs: Iterable[str]) -> None:
     """Refuses a file that cannot be written, or would replace an input or another output. Keys name the options."""
     taken = {_located(path.removeprefix("file://")): f"the input {path}" for path in inputs}
     for option, path in outputs.items():
         name, target = f"{option} {path}", _located(path)
-        if "://" in path:
+        if is_remote(path):
             raise ValueError(f"{name}: must be a local file.")
         if target.is_dir() or path.endswith(("/", os.sep)):
             raise ValueError(f"{name}: must be a file, not a folder.")
@@ -32,7 +34,7 @@ def check_folder(option: str, path: str) -> None:
     """Refuses a local folder that cannot be made or written in."""
     if not path:
         raise ValueError(f"{option}: must not be empty.")
-    if "://" not in path:
+    if not is_remote(path):
         _try_writing_in(_located(path), f"{option} {path}")
 
 

@@ -96,15 +96,13 @@ def best_beyond_each_recall(
         before_class = tf.gather(tf.pad(running, [[1, 0]]), shapes.search(label, all_classes))
         running -= tf.gather(before_class, label)
         true = tf.cast(tf.cast(running, tf.int32), tf.float64)
-        false = tf.gather(seen, match + area * tf.size(matches.row)) - tf.cast(
-            tf.bitwise.right_shift(running, 32), tf.float64
-        )
+        not_false = tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
+        false = tf.gather(seen, match + area * tf.size(matches.row)) - not_false
 
         recall = true / tf.gather(tf.gather(objects, area), label)
         reached = shapes.search(tables.recall_thresholds, recall, "right") - 1
-        cell = (reached * classes + label + 1) * tf.cast(
-            hit, tf.int32
-        ) - 1  # negative, and so left out, for all but hits
+        # The cell is negative, and so left out, for all but hits.
+        cell = (reached * classes + label + 1) * tf.cast(hit, tf.int32) - 1
         value = value_of(Hits(match, true / (false + true + np.spacing(1))))
         peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
         return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])

@@ -32,13 +32,8 @@ class Scorer:
     def __init__(
         self, protocol: Protocol, figures: Sequence[Figure], reading: Reading, recipe: Recipe, capacity: int
     ) -> None:
-        self.protocol, self.figures, self.reading, self.recipe, self.capacity = (
-            protocol,
-            figures,
-            reading,
-            recipe,
-            capacity,
-        )
+        self.protocol, self.figures = protocol, figures
+        self.reading, self.recipe, self.capacity = reading, recipe, capacity
         self._strategy = distribution.multi_worker_strategy()
         with tf.init_scope():
             self.match_tables, self.result_tables = match_tables(protocol), result_tables(protocol, figures)

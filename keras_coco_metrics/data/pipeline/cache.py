@@ -15,6 +15,8 @@ import msgspec
 import numpy as np
 import xxhash
 
+from keras_coco_metrics.data.files import is_remote
+
 Arrays = dict[str, np.ndarray]
 Stamp = int | None  # None when the file is gone; whatever version was stored last is then served
 
@@ -81,7 +83,7 @@ class FolderCache(Cache):
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        if not isinstance(folder, str | os.PathLike) or "://" in str(folder) or folder == "":
+        if not isinstance(folder, str | os.PathLike) or is_remote(str(folder)) or folder == "":
             raise ValueError(f'`cache` must be None, "memory" or the path of a local folder. Received: {folder!r}')
         self.location = os.path.abspath(os.path.expanduser(folder))
         if os.path.isfile(self.location):

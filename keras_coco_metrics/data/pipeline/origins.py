@@ -10,7 +10,7 @@ import requests
 import urllib3
 import xxhash
 
-from keras_coco_metrics.data.files import read_bytes
+from keras_coco_metrics.data.files import is_remote, read_bytes
 from keras_coco_metrics.data.pipeline.cache import Stamp
 
 MAX_DOWNLOAD_BYTES = 256 * 2**20
@@ -33,11 +33,11 @@ class Origin(Protocol):
 def absolute_path(path: str | os.PathLike[str]) -> str:
     """A path that means the same from any working directory. Remote paths stay as they are."""
     path = os.fspath(path).removeprefix("file://")
-    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
+    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def file_stamp(path: str) -> Stamp:
-    if "://" in path:
+    if is_remote(path):
         return 0
     try:
         status = os.stat(path)

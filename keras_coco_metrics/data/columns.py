@@ -50,6 +50,7 @@ class GroundTruth:
     category_ids: list[int]  # sorted
     category_names: list[str]
     objects: Objects
+    rules: str = "coco"  # of the benchmark that the file was made for: "coco" or "lvis"
 
 
 def take(columns: Columns, rows: np.ndarray) -> Columns:

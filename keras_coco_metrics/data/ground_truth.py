@@ -70,7 +70,7 @@ def read_ground_truth(
     if objects.keypoints is not None and not annotations:
         objects = replace(objects, keypoints=np.zeros((0, _declared_keypoints(document.categories), 3)))
     _note_departures(table, annotations, objects.crowd, notes)
-    return GroundTruth(images, category_ids, names, objects)
+    return GroundTruth(images, category_ids, names, objects, "lvis" if _is_lvis(document) else "coco")
 
 
 def _parse(source: Source, shaped: bool) -> Document[Any]:
@@ -88,8 +88,12 @@ def _parse(source: Source, shaped: bool) -> Document[Any]:
     return convert(source.data, kind, source.name)
 
 
+def _is_lvis(document: Document[Any]) -> bool:
+    return any(i.neg_category_ids is not None or i.not_exhaustive_category_ids is not None for i in document.images)
+
+
 def _check_scorable(document: Document[Any], name: str) -> None:
-    if any(i.neg_category_ids is not None or i.not_exhaustive_category_ids is not None for i in document.images):
+    if _is_lvis(document):
         raise ValueError(
             f"{name}: is an LVIS file (its images have `neg_category_ids` or `not_exhaustive_category_ids`). "
             "LVIS is scored by other rules, which are not implemented, and COCO figures would not be comparable."

@@ -3,23 +3,25 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.boxes import from_xywh
-from keras_coco_metrics.data.pipeline import samples
+from keras_coco_metrics.data.pipeline import interrupts, samples, shutdown
+from keras_coco_metrics.data.pipeline.budget import in_megabytes
 from keras_coco_metrics.data.pipeline.cache import Arrays
 from keras_coco_metrics.data.pipeline.loader import Loader
 from keras_coco_metrics.data.pipeline.options import Options
-from keras_coco_metrics.data.pipeline.shutdown import note_activity
 from keras_coco_metrics.data.pipeline.source import MAX_IMAGES
 from keras_coco_metrics.data.pipeline.transforms import Tensors
+from keras_coco_metrics.data.pipeline.workers import Workers
 
 MAX_BATCH_BYTES = 4 * 2**30
 _ALIGNMENT = 64  # bytes
+_LONGEST_WAIT = 0.1  # seconds between two chances to end a stalled pass
 
 _Started = tuple[Arrays, list[Future[bool]]]  # a batch, and the tasks that are still filling it
 
@@ -27,6 +29,7 @@ _Started = tuple[Arrays, list[Future[bool]]]  # a batch, and the tasks that are 
 def make_batches(loader: Loader, options: Options) -> tf.data.Dataset:
     batcher = _Batcher(loader, options)
     dataset = tf.data.Dataset.from_generator(batcher.one_pass, output_signature=batcher.signature)
+    dataset = dataset.filter(tf.autograph.experimental.do_not_convert(lambda batch: tf.size(batch["image_id"]) > 0))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(math.ceil(len(loader.source) / options.batch_size)))
     return dataset.map(tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options))).prefetch(2)
 
@@ -62,23 +65,50 @@ class _Batcher:
             )
 
     def one_pass(self) -> Iterator[Arrays]:
+        """The batches, with empty ones in between while it waits."""
         count, batch_size = len(self._loader.source), self._options.batch_size
         order = self._random.permutation(count) if self._options.shuffle else np.arange(count)
         ahead = max(2, math.ceil(self._options.workers / batch_size))  # enough to keep every worker busy
         pending: deque[Future[_Started]] = deque()
-        pool = ThreadPoolExecutor(self._options.workers)
+        pool = Workers(self._options.workers)
         try:
             for start in range(0, count, batch_size):
                 pending.append(pool.submit(self._start, order[start : start + batch_size], pool))
                 if len(pending) > ahead:
-                    yield _finish(pending.popleft())
+                    yield from self._finish(pending.popleft())
             while pending:
-                yield _finish(pending.popleft())
+                yield from self._finish(pending.popleft())
+        except MemoryError:
+            raise MemoryError(self._explain_lack_of_memory()) from None
         finally:
-            note_activity()
-            pool.shutdown(wait=False, cancel_futures=True)
+            shutdown.note_activity()
+            pool.close()
 
-    def _start(self, rows: np.ndarray, pool: ThreadPoolExecutor) -> _Started:
+    def _finish(self, started: Future[_Started]) -> Iterator[Arrays]:
+        yield from self._wait_for(started)
+        batch, tasks = started.result()
+        for task in tasks:
+            yield from self._wait_for(task)
+            task.result()
+        yield batch
+
+    def _wait_for(self, task: Future[Any]) -> Iterator[Arrays]:
+        """TensorFlow can drop an iterator only between two batches, so an empty one goes out now and then."""
+        shutdown.note_activity()
+        shutdown.stop_if_exiting()
+        while not task.done() and not wait([task], _LONGEST_WAIT).done:
+            shutdown.note_activity()
+            shutdown.stop_if_exiting()
+            interrupts.stop_if_pending()
+            yield self._allocate(np.arange(0))
+
+    def _explain_lack_of_memory(self) -> str:
+        cache, advice = self._loader.cache, "Lower `batch_size`, `image_size` or `workers`"
+        if cache.location == "memory":
+            advice += f", or set a `cache_limit` below the {in_megabytes(cache.size())} that the cache holds"
+        return f"The process ran out of memory while loading a batch. {advice}."
+
+    def _start(self, rows: np.ndarray, pool: Workers) -> _Started:
         """Copies in the samples that are ready, which is quicker than handing them out, and hands out the rest."""
         batch, tasks = self._allocate(rows), []
         for slot, row in enumerate(rows.tolist()):
@@ -101,11 +131,11 @@ class _Batcher:
             if (sample := load(row)) is None:
                 return False
             self._check_fits(sample)
-        except Exception as error:  # whatever went wrong, the user needs to know for which image
-            reason = error.message if isinstance(error, tf.errors.OpError) else error
+        except MemoryError:  # no fault of the image's
+            raise
+        except Exception as error:  # whatever else went wrong, the user needs to know for which image
+            reason = error.message if isinstance(error, tf.errors.OpError) else str(error) or repr(error)
             raise ValueError(f"Cannot load {self._loader.describe(row)}: {reason}") from None
-        finally:
-            note_activity()
         for name, array in sample.items():
             batch[name][slot, ...][tuple(map(slice, array.shape))] = array
         return True
@@ -122,14 +152,6 @@ def _aligned_zeros(shape: list[int], dtype: tf.DType) -> np.ndarray:
     """TensorFlow adopts an aligned array as it is. Any other it copies, which costs more than a cache hit does."""
     memory = np.zeros(math.prod(shape) * dtype.size + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype.as_numpy_dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
-
-
-def _finish(started: Future[_Started]) -> Arrays:
-    note_activity()
-    batch, tasks = started.result()
-    for task in tasks:
-        task.result()
-    return batch
 
 
 def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:

@@ -7,6 +7,7 @@ was made from, and is served only for that stamp.
 import contextlib
 import os
 import struct
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ import numpy as np
 import xxhash
 
 from keras_coco_metrics.data.files import is_remote
+from keras_coco_metrics.data.pipeline.budget import Budget, Full, check_limit
+from keras_coco_metrics.data.pipeline.space import disk_spaces, memory_spaces
 
 Arrays = dict[str, np.ndarray]
-Stamp = int | None  # None when the file is gone; whatever version was stored last is then served
+Stamp = int | None  # None when the file is gone or out of reach; whatever version was stored last is then served
 
 _SUFFIX = ".kcm"
 _ENTRY_PATTERN = "[0-9a-f]" * 32 + _SUFFIX
@@ -52,11 +55,26 @@ class Cache:
         pass
 
 
+class _Notice:
+    """A warning that is given once, however many threads have cause for it."""
+
+    def __init__(self) -> None:
+        self._given = threading.Lock()
+
+    def give(self, problem: str) -> None:
+        if self._given.acquire(blocking=False):
+            warnings.warn(f"{problem} Images that are not in it come from their origin.", stacklevel=2)
+
+    def give_for_full(self, location: str, reason: Full) -> None:
+        self.give(f"The cache in {location} has stopped growing: {reason}. `cache_limit` sets its size in bytes.")
+
+
 class MemoryCache(Cache):
     location = "memory"
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float | None = None) -> None:
         self._entries: dict[str, tuple[Stamp, Arrays]] = {}
+        self._budget, self._notice = Budget(limit, self.size, memory_spaces), _Notice()
 
     def holds(self, key: str, stamp: Stamp) -> bool:
         return self.get(key, stamp) is not None
@@ -66,13 +84,24 @@ class MemoryCache(Cache):
         return arrays if stamp in (None, stored_stamp) else None
 
     def put(self, key: str, stamp: Stamp, arrays: Arrays) -> None:
-        self._entries[key] = stamp, arrays
+        _, outdated = self._entries.pop(key, (None, {}))
+        self._budget.refund(_bytes_in(outdated))
+        try:
+            with self._budget.spend(_bytes_in(arrays)):
+                self._entries[key] = stamp, arrays
+        except Full as reason:
+            self._notice.give_for_full(self.location, reason)
 
     def size(self) -> int:
-        return sum(array.nbytes for _, arrays in list(self._entries.values()) for array in arrays.values())
+        return sum(_bytes_in(arrays) for _, arrays in list(self._entries.values()))
 
     def clear(self) -> None:
         self._entries.clear()
+        self._budget.reset()
+
+
+def _bytes_in(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays.values())
 
 
 class FolderCache(Cache):
@@ -82,13 +111,13 @@ class FolderCache(Cache):
     killed run or by another process just now, fails its checksum like any damaged one and is made again.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], limit: float | None = None) -> None:
         if not isinstance(folder, str | os.PathLike) or is_remote(str(folder)) or folder == "":
             raise ValueError(f'`cache` must be None, "memory" or the path of a local folder. Received: {folder!r}')
         self.location = os.path.abspath(os.path.expanduser(folder))
         if os.path.isfile(self.location):
             raise ValueError(f"`cache` must be a folder, but {self.location} is a file.")
-        self._has_warned = False
+        self._budget, self._notice = Budget(limit, self.size, lambda: disk_spaces(self.location)), _Notice()
 
     def holds(self, key: str, stamp: Stamp) -> bool:
         """Checks the entry's header and length without reading its pixels."""
@@ -120,18 +149,18 @@ class FolderCache(Cache):
     def put(self, key: str, stamp: Stamp, arrays: Arrays) -> None:
         layout = msgspec.msgpack.encode([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
         body = [memoryview(layout), *(array.ravel().data for array in arrays.values())]
-        header = _HEADER.pack(stamp or 0, sum(part.nbytes for part in body), len(layout), _checksum(key, body))
+        length = sum(part.nbytes for part in body)
+        header = _HEADER.pack(stamp or 0, length, len(layout), _checksum(key, body))
+        self._budget.refund(self._remove(key))
         try:
             os.makedirs(self.location, exist_ok=True)
-            with open(self._path(key), "wb") as file:
+            with self._budget.spend(len(header) + length), open(self._path(key), "wb") as file:
                 file.writelines([header, *body])
+        except Full as reason:
+            self._notice.give_for_full(self.location, reason)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.remove(self._path(key))
-            if not self._has_warned:
-                self._has_warned = True
-                message = f"Cannot write to the cache in {self.location} ({error.strerror})."
-                warnings.warn(f"{message} Images that are not in it yet come from their origin.", stacklevel=2)
+            self._remove(key)
+            self._notice.give(f"Cannot write to the cache in {self.location} ({error.strerror}).")
 
     def size(self) -> int:
         total = 0
@@ -143,6 +172,16 @@ class FolderCache(Cache):
     def clear(self) -> None:
         for entry in self._entries():
             entry.unlink(missing_ok=True)
+        self._budget.reset()
+
+    def _remove(self, key: str) -> int:
+        """Removes the entry if there is one, and returns the bytes that this freed."""
+        try:
+            size = os.path.getsize(self._path(key))
+            os.remove(self._path(key))
+        except OSError:
+            return 0
+        return size
 
     def _path(self, key: str) -> str:
         return os.path.join(self.location, key + _SUFFIX)
@@ -159,10 +198,11 @@ def _checksum(key: str, body: list[memoryview]) -> int:
     return state.intdigest()
 
 
-def open_cache(cache: str | os.PathLike[str] | None) -> Cache:
+def open_cache(cache: str | os.PathLike[str] | None, limit: float | None) -> Cache:
+    check_limit(limit)
     if cache is None:
         return Cache()
-    return MemoryCache() if cache == "memory" else FolderCache(cache)
+    return MemoryCache(limit) if cache == "memory" else FolderCache(cache, limit)
 
 
 def cache_size(folder: str | os.PathLike[str]) -> int:

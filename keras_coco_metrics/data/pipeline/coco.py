@@ -12,6 +12,7 @@ from keras_coco_metrics.data.pipeline.images import Size
 from keras_coco_metrics.data.pipeline.loader import Loader
 from keras_coco_metrics.data.pipeline.options import Options
 from keras_coco_metrics.data.pipeline.origins import Downloader, File, Origin, Url, absolute_path
+from keras_coco_metrics.data.pipeline.rules import warn_of_other_rules
 from keras_coco_metrics.data.pipeline.source import Source, ids_for_float32
 
 
@@ -24,6 +25,7 @@ def from_coco(
     label_format: str = "packed",
     cache: str | os.PathLike[str] | None = None,
     *,
+    cache_limit: float | None = None,
     image_dtype: str = "uint8",
     shuffle: bool = False,
     seed: int | None = None,
@@ -54,6 +56,7 @@ def from_coco(
         bounding_box_format: The format of the boxes in `y_true`.
         label_format: `"packed"` for one tensor, which compiled metrics need, or `"dict"`.
         cache: `None`, `"memory"` or a local folder.
+        cache_limit: The most bytes that the cache may hold. By default it stops well before the disk or memory is full.
         image_dtype: `"uint8"` or a float type. Values run from 0 to 255 in each.
         shuffle: Whether each pass takes the images in a new order.
         seed: Makes that sequence of orders repeatable.
@@ -79,7 +82,8 @@ def from_coco(
     else:
         origins = _files(truth.images, absolute_path(image_dir))
     source = Source(truth, origins, ids_for_float32(truth.images.ids), apply_exif)
-    return DetectionDataset(Loader(source, open_cache(cache), options.image_size), options)
+    warn_of_other_rules(truth.rules)
+    return DetectionDataset(Loader(source, open_cache(cache, cache_limit), options.image_size), options)
 
 
 def _read(annotations: Any, masks: bool, keypoints: bool) -> GroundTruth:

@@ -1,12 +1,13 @@
 """The dataset that `from_coco` and `from_tfds` return."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.data.pipeline import samples
+from keras_coco_metrics.data.pipeline import interrupts, samples
 from keras_coco_metrics.data.pipeline.batches import make_batches
 from keras_coco_metrics.data.pipeline.images import Size
 from keras_coco_metrics.data.pipeline.loader import Loader
@@ -47,6 +48,11 @@ class DetectionDataset(tf.data.Dataset):
         self._loader, self._batch_options = loader, options
         self._batches = make_batches(loader, options)
         super().__init__(tf.data.experimental.to_variant(self._batches))
+        interrupts.listen()
+
+    def __iter__(self) -> tf.data.Iterator:
+        interrupts.listen()  # again, since an event loop may have come and gone
+        return super().__iter__()
 
     @property
     def element_spec(self) -> Any:
@@ -82,7 +88,7 @@ class DetectionDataset(tf.data.Dataset):
         return DetectionDataset(self._loader.then(step), options)
 
     def augment(self, function: Transform, image_size: Size | None = None) -> "DetectionDataset":
-        """Like `transform`, but `function` runs after the cache on every pass, so it may be random."""
+        """Like `transform`, but `function` runs after the cache on every pass, so it may use `tf.random`."""
         step = trace(function, samples.signature(self._loader.source.truth.objects), cached=False)
         return DetectionDataset(self._loader.then(step), self._options_for(image_size))
 
@@ -90,8 +96,11 @@ class DetectionDataset(tf.data.Dataset):
         """For each image id, whether the image now comes from its origin or the cache. Reads no image."""
         loader = self._loader
         in_cache = Location(True, loader.cache.location)
+        with ThreadPoolExecutor(self._batch_options.workers) as pool:
+            each = pool.map if loader.source.origins[0].is_slow_to_stamp else map
+            cached = list(each(loader.is_cached, range(len(self.image_ids))))
         return {
-            image_id: in_cache if loader.is_cached(row) else Location(False, loader.source.origins[row].address)
+            image_id: in_cache if cached[row] else Location(False, loader.source.origins[row].address)
             for row, image_id in enumerate(self.image_ids)
         }
 

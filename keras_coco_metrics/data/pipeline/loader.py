@@ -7,7 +7,7 @@ from keras_coco_metrics.data.pipeline.cache import Arrays, Cache, Stamp, make_ke
 from keras_coco_metrics.data.pipeline.source import Source
 from keras_coco_metrics.data.pipeline.transforms import Step
 
-ENTRY_VERSION = 1  # raise it whenever the same inputs would give an entry other contents
+ENTRY_VERSION = 2  # raise it whenever the same inputs would give an entry other contents
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Loader:
 
     def load_if_ready(self, row: int) -> Arrays | None:
         """The sample, if the cache holds its last stage and no slow work is left to do."""
-        if self.fresh_steps:
+        if self.fresh_steps or self.source.origins[row].is_slow_to_stamp:
             return None
         annotations = self._annotations(row)
         stored = self.cache.get(self._keys(row, annotations)[-1], self.source.origins[row].stamp())

@@ -8,14 +8,15 @@ from urllib.parse import urlsplit
 
 import requests
 import urllib3
-import xxhash
 
 from keras_coco_metrics.data.files import is_remote, read_bytes
 from keras_coco_metrics.data.pipeline.cache import Stamp
+from keras_coco_metrics.data.pipeline.stamps import file_stamp
 
 MAX_DOWNLOAD_BYTES = 256 * 2**20
 _FIRST_RETRY_DELAY = 0.25  # seconds; doubles with each attempt
 _LONGEST_RETRY_DELAY = 8.0
+_LONGEST_RETRY_AFTER = 60.0  # however long a server asks for
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
@@ -24,8 +25,12 @@ class Origin(Protocol):
     def address(self) -> str:
         """Identifies the image, to the cache and in messages."""
 
+    @property
+    def is_slow_to_stamp(self) -> bool:
+        """Whether `stamp` uses the network."""
+
     def stamp(self) -> Stamp:
-        """Changes when the image does. Never reads the image or uses the network."""
+        """Changes when the image does."""
 
     def read(self) -> bytes: ...
 
@@ -36,22 +41,15 @@ def absolute_path(path: str | os.PathLike[str]) -> str:
     return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
-def file_stamp(path: str) -> Stamp:
-    if is_remote(path):
-        return 0
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    # The change time gives away an edit that kept the size and restored the modification time.
-    return xxhash.xxh3_64_intdigest(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
-
-
 @dataclass(frozen=True)
 class File:
     """An image at any path that `tf.io.gfile` reads."""
 
     address: str
+
+    @property
+    def is_slow_to_stamp(self) -> bool:
+        return is_remote(self.address)
 
     def stamp(self) -> Stamp:
         return file_stamp(self.address)
@@ -82,13 +80,15 @@ class Downloader:
             except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:
                 if attempts > self._retries:
                     raise OSError(f"gave up after {attempts} attempt(s): {error}") from error
-            time.sleep(min(_FIRST_RETRY_DELAY * 2 ** (attempts - 1), _LONGEST_RETRY_DELAY))
+                asked_for = _retry_after(getattr(error, "response", None))
+            time.sleep(max(asked_for, min(_FIRST_RETRY_DELAY * 2 ** (attempts - 1), _LONGEST_RETRY_DELAY)))
 
     def _fetch_once(self, url: str) -> bytes:
         deadline = time.monotonic() + self._timeout
         with self._session.get(url, timeout=self._timeout, stream=True) as response:
             if response.status_code in _PASSING_STATUSES:
-                raise requests.ConnectionError(f"the server answered {response.status_code} {response.reason}")
+                answer = f"the server answered {response.status_code} {response.reason}"
+                raise requests.ConnectionError(answer, response=response)
             response.raise_for_status()
             contents = bytearray()
             # `read1` returns what has arrived, so a server that trickles bytes cannot outlast the deadline.
@@ -101,12 +101,22 @@ class Downloader:
             return bytes(contents)
 
 
+def _retry_after(response: requests.Response | None) -> float:
+    """The seconds that a busy server asks to be left alone for, which it may give as a date."""
+    header = "0" if response is None else response.headers.get("Retry-After", "0")
+    try:
+        return min(urllib3.Retry().parse_retry_after(header), _LONGEST_RETRY_AFTER)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return 0.0
+
+
 @dataclass(frozen=True)
 class Url:
     """An image on a web server. It is taken not to change while its address stays the same."""
 
     address: str
     downloader: Downloader
+    is_slow_to_stamp = False
 
     def stamp(self) -> Stamp:
         return 0

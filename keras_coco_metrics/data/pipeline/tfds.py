@@ -1,6 +1,7 @@
 """A dataset from TensorFlow Datasets."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from keras_coco_metrics.data.pipeline.dataset import DetectionDataset
 from keras_coco_metrics.data.pipeline.images import Size
 from keras_coco_metrics.data.pipeline.loader import ENTRY_VERSION, Loader
 from keras_coco_metrics.data.pipeline.options import Options
-from keras_coco_metrics.data.pipeline.origins import Origin, file_stamp
+from keras_coco_metrics.data.pipeline.origins import Origin
+from keras_coco_metrics.data.pipeline.rules import warn_of_other_rules
 from keras_coco_metrics.data.pipeline.source import Source, ids_for_float32
-from keras_coco_metrics.data.pipeline.tfds_records import IndexedRecords, Place, RecordImage, TFRecords, features_of
+from keras_coco_metrics.data.pipeline.stamps import file_stamp
+from keras_coco_metrics.data.pipeline.tfds_records import Place, RecordImage, Records, features_of, open_records
 
 
 def from_tfds(
@@ -25,6 +28,7 @@ def from_tfds(
     label_format: str = "packed",
     cache: str | os.PathLike[str] | None = None,
     *,
+    cache_limit: float | None = None,
     image_dtype: str = "uint8",
     shuffle: bool = False,
     seed: int | None = None,
@@ -52,16 +56,16 @@ def from_tfds(
     options = Options(
         image_size, batch_size, bounding_box_format, label_format, image_dtype, shuffle, seed, max_objects, workers
     )
-    store = open_cache(cache)
+    store = open_cache(cache, cache_limit)
     builder = tfds.builder(name, data_dir=data_dir) if isinstance(name, str) else name
     _check_features(builder)
     if not builder.is_prepared():
         if not download:
             raise ValueError(f"{builder.name} is not prepared in {builder.data_dir}. Set `download=True` to fetch it.")
         builder.download_and_prepare()
-    is_indexed = builder.info.file_format in tfds.core.FileFormat.with_random_access()
-    records = (IndexedRecords if is_indexed else TFRecords)(builder, split)
-    source = _to_source(_cached_scan(records, store), records, builder.info.features["objects"]["label"].names)
+    records = open_records(builder, split)
+    source = _to_source(_cached_scan(records, store, workers), records, builder.info.features["objects"]["label"].names)
+    warn_of_other_rules(_rules_of(builder))
     return DetectionDataset(Loader(source, store, options.image_size), options)
 
 
@@ -82,15 +86,26 @@ def _check_features(builder: Any) -> None:
         )
 
 
-def _cached_scan(records: TFRecords, cache: Cache) -> Arrays:
-    key = make_key(ENTRY_VERSION, records.parts, [file_stamp(path) for path, _, _ in records.parts])
-    if (found := cache.get(key, 0)) is None:
-        found = _scan(records)
+def _rules_of(builder: Any) -> str:
+    features = builder.info.features
+    if builder.name == "lvis" or "neg_category_ids" in features or "not_exhaustive_category_ids" in features:
+        return "lvis"
+    return "voc" if "is_difficult" in features["objects"] else "coco"
+
+
+def _cached_scan(records: Records, cache: Cache, workers: int) -> Arrays:
+    """Asks about each shard once. One that is gone or out of reach is taken to be as it was."""
+    with ThreadPoolExecutor(workers) as pool:
+        stamps = list(pool.map(file_stamp, [path for path, _, _ in records.parts]))
+    key = make_key(ENTRY_VERSION, records.parts)
+    found = cache.get(key, 0)
+    if found is None or any(now not in (None, then) for now, then in zip(stamps, found["stamp"].tolist(), strict=True)):
+        found = {**_scan(records), "stamp": np.array([stamp or 0 for stamp in stamps], np.uint64)}
         cache.put(key, 0, found)
     return found
 
 
-def _scan(records: TFRecords) -> Arrays:
+def _scan(records: Records) -> Arrays:
     """Each record's place and id, and the objects of all records."""
     places: list[Place] = []
     ids, counts = [], []
@@ -114,7 +129,7 @@ def _numbers(feature: Any) -> list[float]:
     return [*feature.int64_list.value, *feature.float_list.value]
 
 
-def _to_source(found: Arrays, records: TFRecords, class_names: list[str]) -> Source:
+def _to_source(found: Arrays, records: Records, class_names: list[str]) -> Source:
     ids, by_id, row_of_record = np.unique(found["id"], return_index=True, return_inverse=True)
     if len(ids) < len(row_of_record):
         raise ValueError(f"The split holds image {ids[np.bincount(row_of_record).argmax()]} more than once.")
@@ -133,5 +148,5 @@ def _to_source(found: Arrays, records: TFRecords, class_names: list[str]) -> Sou
     )
     images = Images(ids.tolist(), np.zeros((len(ids), 2), np.int64), [""] * len(ids), [""] * len(ids))
     truth = GroundTruth(images, list(range(len(class_names))), list(class_names), objects)
-    origins: list[Origin] = [RecordImage(records, tuple(place)) for place in found["place"][by_id].tolist()]
+    origins: list[Origin] = [RecordImage(records, Place(*place)) for place in found["place"][by_id].tolist()]
     return Source(truth, origins, ids_for_float32(truth.images.ids), apply_exif=False, relative=True)

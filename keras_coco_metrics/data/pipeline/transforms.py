@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from keras_coco_metrics.data.pipeline.cache import Arrays
 from keras_coco_metrics.data.pipeline.fingerprint import fingerprint
+from keras_coco_metrics.data.pipeline.randomness import trace_without_draws
+from keras_coco_metrics.data.pipeline.shutdown import finishing_before_exit
 
 Tensors = dict[str, tf.Tensor]
 Transform = Callable[[Tensors], Tensors]
@@ -24,22 +26,28 @@ def trace(function: Transform, signature: dict[str, tf.TensorSpec], cached: bool
     """Freezes `function` as a graph, so that what runs is exactly what the fingerprint describes."""
     if not callable(function):
         raise ValueError(f"`function` must be a function of one sample. Received: {function!r}")
-    converted = tf.function(lambda sample: function(dict(sample)))
-
-    def checked(sample: Tensors) -> Tensors:
-        return _conform(converted(sample), signature)
-
-    with tf.device("CPU"):
-        graph = tf.function(checked, autograph=False).get_concrete_function(signature)
+    if isinstance(function, tf.types.experimental.PolymorphicFunction):
+        function = function.python_function  # an earlier trace of it would hide what it draws
+    graph = trace_without_draws(lambda: _to_graph(function, signature))
 
     def apply(sample: Arrays) -> Arrays:
-        with tf.device("CPU"):
+        with finishing_before_exit(), tf.device("CPU"):
             tensors = {name: tf.constant(sample[name], spec.dtype) for name, spec in signature.items()}
             result = {name: np.asarray(tensor.numpy()) for name, tensor in graph(tensors).items()}
         _check_lengths(result)
         return result
 
     return Step(apply, fingerprint(graph) if cached else None)
+
+
+def _to_graph(function: Transform, signature: dict[str, tf.TensorSpec]) -> tf.types.experimental.ConcreteFunction:
+    converted = tf.function(lambda sample: function(dict(sample)))
+
+    def checked(sample: Tensors) -> Tensors:
+        return _conform(converted(sample), signature)
+
+    with tf.device("CPU"):
+        return tf.function(checked, autograph=False).get_concrete_function(signature)
 
 
 def _conform(result: Tensors, signature: dict[str, tf.TensorSpec]) -> Tensors:

@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from keras_coco_metrics import data
 from keras_coco_metrics.data.pipeline import cache as cache_module
+from keras_coco_metrics.data.pipeline import coco, stamps
 from tests.data.pipeline.scenes import assert_same, cached_flags, draw, one_image, read
 
 
@@ -55,6 +58,43 @@ def test_an_edit_that_keeps_size_and_modification_time_is_noticed(tmp_path, cach
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert cached_flags(dataset) == [False]
     assert (read(dataset)[0] == 90).all()
+
+
+def test_an_edit_to_a_file_in_ram_is_noticed(tmp_path, cache):
+    folder = f"ram://{tmp_path.name}"
+    dataset = data.from_coco(one_image("a.ppm", 4, 4), folder, (4, 4), cache=cache)
+    for shade in (10, 90):
+        with tf.io.gfile.GFile(f"{folder}/a.ppm", "wb") as file:
+            file.write(b"P6 4 4 255 " + bytes([shade] * 48))
+        assert cached_flags(dataset) == [False]
+        assert (read(dataset)[0] == shade).all()
+        tf.io.gfile.remove(f"{folder}/a.ppm")
+        assert (read(dataset)[0] == shade).all()
+
+
+def test_a_remote_file_is_checked_once_a_pass_and_served_when_out_of_reach(
+    tmp_path, cache, remote, monkeypatch, decoded
+):
+    monkeypatch.setattr(coco, "absolute_path", lambda path: f"file://{path}")
+    dataset = data.from_coco(one_image("a.ppm", 4, 4), tmp_path, (4, 4), cache=cache)
+    for second, shade in enumerate((10, 90)):
+        (tmp_path / "a.ppm").write_bytes(b"P6 4 4 255 " + bytes([shade] * 48))
+        os.utime(tmp_path / "a.ppm", (second, second))
+        assert (read(dataset.repeat(2))[0] == shade).all()
+    assert (len(decoded), len(remote.asked)) == (2, 4)
+
+    remote.is_down = True
+    assert (read(dataset)[0] == 90).all() and len(decoded) == 2
+
+
+def test_a_store_that_is_slow_to_fail_is_left_alone_for_a_while(tmp_path, remote, monkeypatch):
+    # The first question takes 5 s to fail, so the store rests until 55.
+    monkeypatch.setattr(stamps, "time", SimpleNamespace(monotonic=iter([0, 5, 54, 56]).__next__))
+    remote.is_down = True
+    assert stamps.file_stamp(f"file://{tmp_path}") is None
+    remote.is_down = False
+    assert stamps.file_stamp(f"file://{tmp_path}") is None and len(remote.asked) == 1
+    assert stamps.file_stamp(f"file://{tmp_path}") is not None
 
 
 def test_changed_annotations_are_fresh_without_decoding_again(build, scene, decoded, tmp_path):

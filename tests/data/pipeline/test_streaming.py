@@ -1,6 +1,8 @@
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
@@ -23,6 +25,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(302 if fault == "redirect" else fault if isinstance(fault, int) else 200)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Location", (self.server.folder / self.path[1:]).as_uri())
+        if self.server.retry_after is not None:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         if fault == "trickle":
             for byte in body:
@@ -41,6 +45,7 @@ def server(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(origins, "_FIRST_RETRY_DELAY", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.faults, server.folder = [], [], tmp_path / "images"
+        server.retry_after = None
         server.handle_error = lambda *_: None  # clients hang up on purpose
         for image in scene["images"]:
             image["coco_url"] = f"http://127.0.0.1:{server.server_port}/{image['file_name']}"
@@ -78,6 +83,20 @@ def test_passing_faults_are_retried(server, scene, build):
     server.faults += [503, "cut", 429]
     assert_same(read(stream_one(scene)), read(build().select([scene["images"][0]["id"]])))
     assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("header", "pause"),
+    [("7", 7), ("86400", 60), (40, pytest.approx(35, abs=5)), (86400, 60), (-40, 0), ("soon", 0), ("-3", 0)],
+)
+def test_retry_after_is_honoured_up_to_a_minute(server, scene, monkeypatch, header, pause):
+    """A number here stands for the date that many seconds from now."""
+    pauses = []
+    monkeypatch.setattr(origins, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append))
+    server.retry_after = header if isinstance(header, str) else formatdate(time.time() + header, usegmt=True)
+    server.faults += [429, 503]
+    read(stream_one(scene))
+    assert pauses == [pause, pause]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,18 @@
+import shutil
+import warnings
+
 import numpy as np
 import pytest
+import tensorflow as tf
 import tensorflow_datasets as tfds
+from pyarrow import parquet
 
 from keras_coco_metrics import data
-from keras_coco_metrics.data.pipeline.tfds_records import TFRecords
+from keras_coco_metrics.data.pipeline import tfds_records
+from keras_coco_metrics.data.pipeline.tfds_records import Records
 from tests.data.pipeline.scenes import assert_same, cached_flags, make_scene, read
+
+FORMATS = ["tfrecord", "array_record", "parquet"]
 
 
 class Rectangles(tfds.core.GeneratorBasedBuilder):
@@ -51,10 +59,10 @@ def offline(monkeypatch):
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
 
 
-def make_builder(kind, root, seed=0, **options):
+def make_builder(kind, root, seed=0, count=7, **options):
     builder = kind(data_dir=root / "tfds", **options)
     builder.folder = root / "images"
-    builder.scene = make_scene(builder.folder, seed=seed)
+    builder.scene = make_scene(builder.folder, count, seed)
     return builder
 
 
@@ -64,17 +72,63 @@ def prepare(kind, root, **options):
     return builder
 
 
-@pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
+@pytest.mark.parametrize("file_format", FORMATS)
 def test_the_data_is_that_of_the_coco_file(tmp_path, build, file_format):
     builder = prepare(Rectangles, tmp_path, file_format=file_format)
     dataset = data.from_tfds("rectangles:1.0.0", "validation", (64, 80), 3, data_dir=tmp_path / "tfds")
     assert_same(read(dataset), read(build()))
     assert (dataset.image_ids, dataset.class_names, len(dataset)) == (build().image_ids, build().class_names, 3)
+    assert builder.info.file_format.value == file_format
 
-    part = data.from_tfds(builder, "validation[2:6]", (64, 80))
-    by_tfds = (builder.as_dataset if file_format == "tfrecord" else builder.as_data_source)("validation[2:6]")
-    assert part.image_ids == sorted(int(example["image/id"]) for example in by_tfds)
-    np.testing.assert_array_equal(read(part)[0], read(build().select(part.image_ids))[0])
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_slice_has_the_images_that_tfds_gives(tmp_path, file_format):
+    builder = prepare(Rectangles, tmp_path, count=22, file_format=file_format)
+    for shard in (tmp_path / "tfds").rglob("*.parquet-*"):
+        parquet.write_table(parquet.read_table(shard), shard, row_group_size=4)
+    whole = data.from_coco(builder.scene, builder.folder, (32, 32))
+    by_tfds = builder.as_data_source if file_format == "array_record" else builder.as_dataset  # it has no as_dataset
+    for split in ["v[5:19]", "v[12:14]", "v[-3:]", "v[20%:70%]", "v[:2]+v[5:]", "v[13:15]+v[1:3]", "all"]:
+        split = split.replace("v[", "validation[")
+        part = data.from_tfds(builder, split, (32, 32), cache=tmp_path / "cache", max_objects=4)
+        assert part.image_ids == sorted(int(example["image/id"]) for example in by_tfds(split))
+        (images, y_true), expected = read(part), read(whole.select(part.image_ids))
+        np.testing.assert_array_equal(images, expected[0])
+        np.testing.assert_array_equal(y_true[:, : expected[1].shape[1], :10], expected[1][..., :10])
+
+
+def test_a_shard_that_lacks_records_is_refused(tmp_path):
+    builder = prepare(Rectangles, tmp_path, count=8, file_format="parquet")
+    shard = min((tmp_path / "tfds").rglob("*.parquet-*"))
+    parquet.write_table(parquet.read_table(shard)[:3], shard)
+    with pytest.raises(ValueError, match="lacks 1 of the 4 records"):
+        data.from_tfds(builder)
+
+
+def test_a_format_that_cannot_be_read_is_named(tmp_path):
+    assert {kind.value for kind in tfds.core.FileFormat} - set(FORMATS) == {"riegeli"}
+    builder = prepare(Rectangles, tmp_path)
+    builder.info.set_file_format("riegeli", override=True, override_if_initialized=True)
+    with pytest.raises(ValueError, match=r"`file_format` .*tfrecord.*array_record.*parquet.*Received: 'riegeli'"):
+        data.from_tfds(builder)
+
+
+@pytest.mark.parametrize(("name", "benchmark"), [("voc/2007", "PASCAL VOC"), ("lvis", "LVIS"), ("coco/2017", None)])
+def test_other_benchmarks_load_with_one_warning(tmp_path, monkeypatch, name, benchmark):
+    """The records are the scene's, under the features that TFDS's own builder declares."""
+    builder = prepare(Rectangles, tmp_path)
+    features = tfds.builder(name, data_dir=tmp_path / "empty").info.features
+    features["objects"]["label"]._int2str = features["objects"]["label"].names or ["a", "b", "c"]
+    monkeypatch.setattr(builder.info, "_features", features)
+    for _ in ("scanned", "from the cache"):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            dataset = data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")
+            assert len(read(dataset.select(dataset.image_ids[:2]).resize((16, 16)))[0]) == 2
+        said = [warning for warning in caught if "COCO's rules" in str(warning.message)]
+        assert [(f"not {benchmark}'s" in str(w.message), w.filename) for w in said] == [(True, __file__)] * bool(
+            benchmark
+        )
 
 
 def test_images_are_read_late_and_records_only_once(tmp_path, decoded, monkeypatch):
@@ -85,8 +139,8 @@ def test_images_are_read_late_and_records_only_once(tmp_path, decoded, monkeypat
     assert cached_flags(dataset) == [True] * 2 + [False] * 5
     expected = read(dataset)
 
-    monkeypatch.delattr(TFRecords, "scan")
-    monkeypatch.delattr(TFRecords, "read")
+    monkeypatch.delattr(Records, "scan")
+    monkeypatch.delattr(Records, "read")
     assert_same(read(data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")), expected)
 
 
@@ -96,6 +150,36 @@ def test_a_dataset_prepared_anew_is_fresh(tmp_path):
         cached, uncached = (data.from_tfds(builder, image_size=(32, 32), cache=c) for c in (tmp_path / "cache", None))
         assert_same(read(cached), read(uncached))
         (tmp_path / "tfds").rename(tmp_path / f"earlier-{seed}")
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_shard_replaced_under_a_dataset_never_pairs_new_images_with_old_labels(tmp_path, file_format):
+    builder = prepare(Rectangles, tmp_path, file_format=file_format)
+    cached = data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")
+    expected = read(cached)
+    uncached = data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache").resize((16, 16))
+    shutil.rmtree(tmp_path / "tfds")
+    prepare(Rectangles, tmp_path, seed=1, file_format=file_format)
+    assert_same(read(cached), expected)
+    uncached.clear_cache()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Call `from_tfds` again"):
+        read(uncached)
+
+
+def test_remote_shards_are_checked_once_each_and_may_be_out_of_reach(tmp_path, remote, monkeypatch):
+    monkeypatch.setattr(tfds_records, "absolute_path", lambda path: f"file://{path}")
+    for seed in (0, 1):
+        shutil.rmtree(tmp_path / "tfds", ignore_errors=True)
+        builder = prepare(Rectangles, tmp_path, seed=seed)
+        expected = read(data.from_coco(builder.scene, builder.folder, (32, 32)))
+        remote.asked.clear()
+        assert_same(read(data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")), expected)
+        assert len(remote.asked) == len(set(remote.asked)) == 2
+
+    remote.is_down = True
+    monkeypatch.delattr(Records, "scan")
+    monkeypatch.delattr(Records, "read")
+    assert_same(read(data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")), expected)
 
 
 def test_ids_areas_and_crowds_are_optional(tmp_path):

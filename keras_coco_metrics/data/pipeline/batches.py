@@ -1,9 +1,10 @@
 """Loading samples on several threads into padded batches, and turning those into `(images, y_true)`."""
 
+import contextlib
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ _Started = tuple[Arrays, list[Future[bool]]]  # a batch, and the tasks that are 
 def make_batches(loader: Loader, options: Options) -> tf.data.Dataset:
     batcher = _Batcher(loader, options)
     dataset = tf.data.Dataset.from_generator(batcher.one_pass, output_signature=batcher.signature)
-    dataset = dataset.filter(tf.autograph.experimental.do_not_convert(lambda batch: tf.size(batch["image_id"]) > 0))
+    # A predicate that only returns a field is not run as a function, and so costs nothing.
+    dataset = dataset.filter(tf.autograph.experimental.do_not_convert(lambda batch: batch["has_images"]))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(math.ceil(len(loader.source) / options.batch_size)))
     return dataset.map(tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options))).prefetch(2)
 
@@ -39,7 +41,8 @@ class _Batcher:
         self._loader, self._options = loader, options
         self._random = np.random.default_rng(options.seed)
         self._width = options.max_objects or max(1, loader.source.most_objects)
-        self.signature = self._make_signature()
+        self._fields = self._make_signature()
+        self.signature = {**self._fields, "has_images": tf.TensorSpec([], tf.bool)}
         self._check_limits()
 
     def _make_signature(self) -> dict[str, tf.TensorSpec]:
@@ -57,7 +60,7 @@ class _Batcher:
             raise ValueError(f"A dataset must have between 1 and {MAX_IMAGES:,} images. Received: {len(source):,}")
         if self._width < source.most_objects:
             raise ValueError(f"`max_objects` must be at least {source.most_objects}. Received: {self._width}")
-        image_bytes = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in self.signature.values())
+        image_bytes = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in self._fields.values())
         if (batch_bytes := image_bytes * min(self._options.batch_size, len(source))) > MAX_BATCH_BYTES:
             raise ValueError(
                 f"One batch would take {batch_bytes / 2**30:,.1f} GiB, and the limit is {MAX_BATCH_BYTES >> 30} GiB. "
@@ -96,7 +99,7 @@ class _Batcher:
         """TensorFlow can drop an iterator only between two batches, so an empty one goes out now and then."""
         shutdown.note_activity()
         shutdown.stop_if_exiting()
-        while not task.done() and not wait([task], _LONGEST_WAIT).done:
+        while not _ends_soon(task):
             shutdown.note_activity()
             shutdown.stop_if_exiting()
             interrupts.stop_if_pending()
@@ -118,9 +121,8 @@ class _Batcher:
 
     def _allocate(self, rows: np.ndarray) -> Arrays:
         """A batch that is all padding."""
-        batch = {
-            name: _aligned_zeros([len(rows), *spec.shape[1:]], spec.dtype) for name, spec in self.signature.items()
-        }
+        batch = {name: _aligned_zeros([len(rows), *spec.shape[1:]], spec.dtype) for name, spec in self._fields.items()}
+        batch["has_images"] = np.array(len(rows) > 0)
         batch["labels"][:] = -1
         batch["packed_id"][:] = self._loader.source.packed_ids[rows]
         batch["image_id"][:] = self._loader.source.integer_ids[rows]
@@ -154,8 +156,14 @@ def _aligned_zeros(shape: list[int], dtype: tf.DType) -> np.ndarray:
     return np.ndarray(shape, dtype.as_numpy_dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
 
 
+def _ends_soon(task: Future[Any]) -> bool:
+    with contextlib.suppress(TimeoutError):
+        task.exception(_LONGEST_WAIT)
+    return task.done()
+
+
 def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
-    y_true = dict(batch)
+    y_true = {name: tensor for name, tensor in batch.items() if name != "has_images"}
     images, packed_id = tf.cast(y_true.pop("image"), options.image_dtype), y_true.pop("packed_id")
     sizes = tf.tile([options.image_size], [tf.size(packed_id), 1])
     y_true["image_size"] = tf.ensure_shape(sizes, [None, 2])

@@ -47,7 +47,7 @@ class _Batcher:
 
     def _make_signature(self) -> dict[str, tf.TensorSpec]:
         size = self._options.image_size
-        fields = {"packed_id": tf.TensorSpec([None], tf.int64), "image_id": tf.TensorSpec([None], tf.int64)}
+        fields = {"ids": tf.TensorSpec([None, 2], tf.int64)}  # for packed labels and for dicts; each field costs time
         for name, spec in samples.signature(self._loader.source.truth.objects).items():
             shapes = {"image": [*size, 3], "scale": [], "masks": [self._width, *size]}
             shape = shapes[name] if name in shapes else [self._width, *spec.shape[1:]]
@@ -124,8 +124,8 @@ class _Batcher:
         batch = {name: _aligned_zeros([len(rows), *spec.shape[1:]], spec.dtype) for name, spec in self._fields.items()}
         batch["has_images"] = np.array(len(rows) > 0)
         batch["labels"][:] = -1
-        batch["packed_id"][:] = self._loader.source.packed_ids[rows]
-        batch["image_id"][:] = self._loader.source.integer_ids[rows]
+        batch["ids"][:, 0] = self._loader.source.packed_ids[rows]
+        batch["ids"][:, 1] = self._loader.source.integer_ids[rows]
         return batch
 
     def _fill(self, batch: Arrays, slot: int, row: int, load: Callable[[int], Arrays | None]) -> bool:
@@ -164,7 +164,8 @@ def _ends_soon(task: Future[Any]) -> bool:
 
 def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
     y_true = {name: tensor for name, tensor in batch.items() if name != "has_images"}
-    images, packed_id = tf.cast(y_true.pop("image"), options.image_dtype), y_true.pop("packed_id")
+    images = tf.cast(y_true.pop("image"), options.image_dtype)
+    packed_id, y_true["image_id"] = tf.unstack(y_true.pop("ids"), axis=-1)
     sizes = tf.tile([options.image_size], [tf.size(packed_id), 1])
     y_true["image_size"] = tf.ensure_shape(sizes, [None, 2])
     y_true["boxes"] = tf.cast(from_xywh(y_true["boxes"], options.bounding_box_format, sizes), tf.float32)

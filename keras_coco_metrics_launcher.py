@@ -8,9 +8,11 @@ import argparse
 import contextlib
 import faulthandler
 import gc
+import importlib.util
 import io
 import os
 import re
+import runpy
 import signal
 import sys
 import tempfile
@@ -40,10 +42,10 @@ def main() -> NoReturn:
     # The imports make many lasting objects, which the collector would search again and again, and once more at exit.
     gc.disable()
     with contextlib.nullcontext() if log_level == "0" else _without_chatter():
-        from keras_coco_metrics import cli
+        from keras_coco_metrics.cli import command
     gc.freeze()
     gc.enable()
-    status = cli.run(arguments)
+    status = command.run(arguments)
     # Everything has been flushed. Output that a closed pipe refused must not be tried again at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)
@@ -92,7 +94,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _add_scoring_options(add: Callable[..., Any]) -> None:
-    add("--iou-type", choices=("bbox", "segm", "keypoints"), default="bbox", help="what to compare (default: bbox)")
+    add("--iou-type", choices=_iou_types(), default="bbox", help="what to compare (default: bbox)")
     add(
         "--max-detections",
         type=_caps,
@@ -169,6 +171,13 @@ def _mistake(arguments: argparse.Namespace) -> str | None:
     if arguments.images is not None and arguments.report is None:
         return "--images needs --model or --report"
     return None
+
+
+def _iou_types() -> Sequence[str]:
+    """Runs the one file that lists them, since importing it would import the package."""
+    package = importlib.util.find_spec("keras_coco_metrics")
+    assert package is not None and package.origin is not None
+    return runpy.run_path(os.path.join(os.path.dirname(package.origin), "core", "geometries", "names.py"))["IOU_TYPES"]
 
 
 def _items(text: str) -> list[str]:

@@ -11,7 +11,7 @@ import tensorflow as tf
 import keras_coco_metrics as kcm
 from benchmarks import peers, tensors, workloads
 from benchmarks.measure import OURS, added_memory, check_equal, heading, resident, row, timed
-from keras_coco_metrics.core.protocol import AREA_RANGES
+from keras_coco_metrics.core.defaults import AREA_RANGES
 
 _TIME_IMPORT = "import time; start = time.perf_counter(); import tensorflow; print(time.perf_counter() - start)"
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 import keras_coco_metrics as kcm
 from benchmarks import workloads
+from keras_coco_metrics.core.defaults import AREA_RANGES
 from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.core.protocol import AREA_RANGES
 from keras_coco_metrics.graphs.traces import GraphSize, trace_update, unrolled_loop, with_loop
-from keras_coco_metrics.metrics.base import COCOMetric
+from keras_coco_metrics.metrics.base import BaseMetric
 
 Figures = dict[str, Any]
 
@@ -23,7 +23,7 @@ STEADY_SECONDS, FEWEST_PASSES = 0.7, 3
 TOY_STEPS = 20
 
 
-def twelve_metrics(class_ids: range) -> list[COCOMetric]:
+def twelve_metrics(class_ids: range) -> list[BaseMetric]:
     """COCO's summary as separate metrics."""
     sizes: list[dict[str, Any]] = [{"area_range": AREA_RANGES[name]} for name in ("small", "medium", "large")]
     precisions = [{}, {"iou_thresholds": [0.5]}, {"iou_thresholds": [0.75]}, *sizes]
@@ -34,7 +34,7 @@ def twelve_metrics(class_ids: range) -> list[COCOMetric]:
     ]
 
 
-METRICS: dict[str, Callable[[range], list[COCOMetric]]] = {
+METRICS: dict[str, Callable[[range], list[BaseMetric]]] = {
     "recall": lambda class_ids: [kcm.COCORecall(class_ids, "xywh")],
     "mAP": lambda class_ids: [kcm.COCOMeanAveragePrecision(class_ids, "xywh")],
     "twelve": twelve_metrics,

@@ -1,13 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-
 
 @pytest.fixture
 def shared_data():
-    """The folder of public COCO files that may lie beside the checkout."""
-    if not SHARED_DATA.is_dir():
-        pytest.skip(f"the public COCO samples are not at {SHARED_DATA}")
-    return SHARED_DATA
+    """The folder of public COCO files that `KCM_TEST_DATA` names."""
+    folder = os.environ.get("KCM_TEST_DATA")
+    if not folder:
+        pytest.skip("KCM_TEST_DATA does not name a folder of public COCO samples")
+    return Path(folder)

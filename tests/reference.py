@@ -42,6 +42,16 @@ class Scene:
     def batches(self, size):
         return [self[start : start + size] for start in range(0, len(self), size)]
 
+    def copies(self, count):
+        """The scene so many times over, under new ids that ascend."""
+        step = max(self.image_ids) + 1
+        objects, detections = (
+            [record | {"image_id": record["image_id"] + step * copy} for copy in range(count) for record in records]
+            for records in (self.objects, self.detections)
+        )
+        ids = [image_id + step * copy for copy in range(count) for image_id in self.image_ids]
+        return dataclasses.replace(self, image_ids=ids, objects=objects, detections=detections)
+
     def files(self):
         """The ground truth and the results, as they would be loaded from JSON."""
         truth = {

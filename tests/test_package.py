@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from keras_coco_metrics.sample.generate import generate
-from tests.command import Outcome
-from tests.data.scenes import reference_summary
+from tests.cli.running import Outcome
+from tests.formats.scenes import reference_summary
 
 ROOT = Path(__file__).parents[1]
 

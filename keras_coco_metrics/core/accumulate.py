@@ -5,14 +5,17 @@ counted into the gaps between them. Log rows that are all zeros change nothing, 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.core.lanes import WORD, ResultTables
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat
-from keras_coco_metrics.core.tables import WORD, ResultTables
-from keras_coco_metrics.core.tally import Tally
+from keras_coco_metrics.core.tally import ImageRows, MatchRows, Tally
+
+# Gives `[C]` labels and their `[C, L]` average precision. A class that is not listed has 0.
+Integrator: TypeAlias = Callable[[Tally, ResultTables, Shapes], tuple[tf.Tensor, tf.Tensor]]
 
 FLOAT32_SPARE_BITS = 29  # the low bits of a float64 that are zero if it came from a narrower type
 
@@ -21,7 +24,8 @@ class Matches(NamedTuple):
     """The detections that matched in any lane: by class, then descending score, then image and rank."""
 
     row: tf.Tensor  # [matches] int32: in the log of detections
-    label: tf.Tensor  # [matches] int32
+    labels: tf.Tensor  # [C] int32: the classes that have a match. Static shapes add filler, which no match is in
+    slot: tf.Tensor  # [matches] int32: the position of its class in `labels`
     hit: tf.Tensor  # [W, matches] int64: the lanes where it is a true positive
     spared: tf.Tensor  # [W, matches] int64: the lanes where it is in range, yet no false positive
     seen: tf.Tensor  # [A, matches] float64: the class's detections in each area range, up to and including this one
@@ -34,21 +38,25 @@ class Hits(NamedTuple):
     precision: tf.Tensor  # [points] float64
 
 
-def precision(tally: Tally, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
-    """`[R, L, K]`: the best precision at or beyond each recall threshold, or 0 where it is not reached."""
+def mean_at_recall_thresholds(tally: Tally, tables: ResultTables, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
+    """COCO's average precision: the mean of the best precision at or beyond each recall threshold."""
     matches = sort_matches(tally, tables, shapes)
-    return best_beyond_each_recall(lambda hits: hits.precision, 0.0, matches, tally, tables, shapes)
+    precision = best_beyond_each_recall(lambda hits: hits.precision, 0.0, matches, tally, tables, shapes)
+    return matches.labels, tf.transpose(tf.reduce_mean(precision, axis=0))
 
 
 def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
     with tf.name_scope("sort"):
-        classes, buckets = tf.shape(tally.objects)[0], tf.shape(tables.in_range)[0]
-        tag, log = tf.cast(tally.logs["tags"], tf.int32), tally.logs["matches"]
-        row = tf.cast(log[:, 0], tf.int32)
+        classes, buckets = tf.shape(tally.totals.objects)[0], tf.shape(tables.in_range)[0]
+        tag, logged = tf.cast(tally.logs["tags"], tf.int32), MatchRows.of(tally.logs["matches"])
+        row = tf.cast(logged.row, tf.int32)
         key = _sort_key(tally, tag // buckets, row, shapes)
         order = ascending_order(tf.gather(key, row))
         row = tf.gather(row, order)
         label = tf.gather(tag, row) // buckets
+        opens_class = label != tf.pad(label, [[1, 0]], constant_values=-1)[:-1]
+        labels = tf.gather(label, shapes.pack(opens_class)[0][:classes])
+        slot = tf.cumsum(tf.cast(opens_class, tf.int32)) - 1
 
     with tf.name_scope("count_between_matches"):
         # Each class has one gap that ends at each of its matches, and one more for what follows the last.
@@ -60,8 +68,8 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
         own_gap = tf.range(tf.size(row)) + label
         seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, tf.gather(first_gap, label), axis=1)
 
-    hit, spared = tf.split(tf.transpose(tf.gather(log, order))[1:], 2)
-    return Matches(row, label, hit, spared, seen)
+    hit, spared = (tf.transpose(tf.gather(lanes, order)) for lanes in (logged.hit, logged.spared))
+    return Matches(row, labels, slot, hit, spared, seen)
 
 
 def best_beyond_each_recall(
@@ -72,10 +80,10 @@ def best_beyond_each_recall(
     tables: ResultTables,
     shapes: Shapes,
 ) -> tf.Tensor:
-    """`[R, L, K]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
-    classes, areas = tf.unstack(tf.shape(tally.objects))
-    lanes, recalls = tf.shape(tally.found)[2], tf.size(tables.recall_thresholds)
-    objects = tf.transpose(tf.cast(tally.objects, tf.float64))
+    """`[R, L, C]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
+    classes, areas = tf.size(matches.labels), tf.shape(tally.totals.objects)[1]
+    lanes, recalls = tf.shape(tally.totals.found)[1], tf.size(tables.recall_thresholds)
+    objects = tf.transpose(tf.cast(tf.gather(tally.totals.objects, matches.labels), tf.float64))
     all_classes, seen = tf.range(classes), flat(matches.seen)
     involved, words = matches.hit | matches.spared, matches.hit.shape[0]
 
@@ -86,23 +94,23 @@ def best_beyond_each_recall(
             return tf.squeeze(lanes, 0) if words == 1 else tf.gather(lanes, lane // WORD)
 
         match = shapes.rows_that_matter(word(involved) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit))
-        label = tf.gather(matches.label, match)
+        slot = tf.gather(matches.slot, match)
         hit, spared = (
             tf.bitwise.right_shift(tf.gather(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
         )
 
         # Running sums are slow, so one int64 sum carries both counts. Each class starts again from 0.
         running = tf.cumsum(hit + spared * 2**32)
-        before_class = tf.gather(tf.pad(running, [[1, 0]]), shapes.search(label, all_classes))
-        running -= tf.gather(before_class, label)
+        before_class = tf.gather(tf.pad(running, [[1, 0]]), shapes.search(slot, all_classes))
+        running -= tf.gather(before_class, slot)
         true = tf.cast(tf.cast(running, tf.int32), tf.float64)
         not_false = tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
         false = tf.gather(seen, match + area * tf.size(matches.row)) - not_false
 
-        recall = true / tf.gather(tf.gather(objects, area), label)
+        recall = true / tf.gather(tf.gather(objects, area), slot)
         reached = shapes.search(tables.recall_thresholds, recall, "right") - 1
         # The cell is negative, and so left out, for all but hits.
-        cell = (reached * classes + label + 1) * tf.cast(hit, tf.int32) - 1
+        cell = (reached * classes + slot + 1) * tf.cast(hit, tf.int32) - 1
         value = value_of(Hits(match, true / (false + true + np.spacing(1))))
         peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
         return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
@@ -119,7 +127,7 @@ def best_beyond_each_recall(
 def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """One int64 for each detection that orders it, against any match, by class, descending score and position."""
     score = tally.logs["scores"]
-    count, classes = tf.maximum(tf.size(score, tf.int64), 1), tf.shape(tally.objects, tf.int64)[0]
+    count, classes = tf.maximum(tf.size(score, tf.int64), 1), tf.shape(tally.totals.objects, tf.int64)[0]
     label, room = tf.cast(label, tf.int64), 2**62 // count
     coarse = tf.bitwise.right_shift(score, FLOAT32_SPARE_BITS)
     best = tf.reduce_max(coarse)
@@ -134,7 +142,7 @@ def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Sha
     # Scores from float32 are short enough to share the key with the rest. Others are replaced by their places.
     fits = (span < room // classes) & tf.reduce_all(coarse * 2**FLOAT32_SPARE_BITS == score)
     key = tf.cond(fits, lambda: label * span + (best - coarse), by_places)
-    return key * count + _positions(tally.logs["images"], count)
+    return key * count + _positions(ImageRows.of(tally.logs["images"]), count)
 
 
 def _places(values: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
@@ -145,9 +153,9 @@ def _places(values: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tens
     return 2 * tf.cast(place, tf.int64) + tf.cast(tf.gather(landmarks, place) == values, tf.int64)
 
 
-def _positions(images: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+def _positions(images: ImageRows, count: tf.Tensor) -> tf.Tensor:
     """Where each logged detection would stand had the images come in id order."""
-    ids, logged = images[:, 0], images[:, 1]
+    ids, logged = images.id, images.detections
 
     def reorder() -> tf.Tensor:
         order = ascending_order(ids)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 FORMATS = (
@@ -15,6 +16,8 @@ FORMATS = (
     "rel_xywh",
     "rel_center_xywh",
 )
+# The most that a few roundings can add up to, as a share of a box's far corner.
+_FLOAT32_ROUNDING, _FLOAT64_ROUNDING = 2.0**-22, 2.0**-50
 
 
 class Boxes(NamedTuple):
@@ -71,15 +74,29 @@ def from_xywh(boxes: tf.Tensor, bounding_box_format: str, image_size: tf.Tensor)
     return tf.stack(_x_first([x, y, width, height], bounding_box_format), axis=-1)
 
 
-def unscale(boxes: Boxes, scale: tf.Tensor) -> Boxes:
-    """Takes boxes from an image resized by `scale` back to original pixels.
+def in_original_pixels(
+    columns: list[tf.Tensor],
+    dtype: tf.DType,
+    bounding_box_format: str,
+    image_size: list[tf.Tensor] | None,
+    scale: tf.Tensor | None,
+) -> Boxes:
+    """Converts float64 coordinates that were given as `dtype`, in an image resized by `scale`.
 
-    Resizing in float32 turns a side of 32 into 32.000001, which would leave the "small" range. So a coordinate
-    within that rounding error of a hundredth of a pixel, the grid of COCO's own boxes, returns to it.
+    Resizing or normalising turns a side of 32 into 32.000001, which would leave the "small" range. So a coordinate
+    within that rounding error of a hundredth of a pixel, the grid of COCO's own boxes, returns to it. Coordinates
+    that are given in original pixels are the ones that pycocotools would get, and stay as they are.
     """
-    extent = tf.maximum(tf.abs(boxes.x) + tf.abs(boxes.width), tf.abs(boxes.y) + tf.abs(boxes.height))
-    error = tf.where(scale == 1, tf.zeros_like(extent), extent / scale * 2.0**-22)
-    original = tf.stack(boxes) / scale
+    boxes = to_xywh(columns, bounding_box_format, image_size)
+    was_normalised = is_relative(bounding_box_format) and image_size is not None
+    if scale is None and not was_normalised:
+        return boxes
+    rounding = np.float64(was_normalised * (_FLOAT64_ROUNDING if dtype == tf.float64 else _FLOAT32_ROUNDING))
+    original = tf.stack(boxes)
+    if scale is not None:
+        original, rounding = original / scale, tf.where(scale == 1, rounding, np.float64(_FLOAT32_ROUNDING))
+    x, y, width, height = tf.unstack(tf.abs(original), 4)
+    error = tf.maximum(x + width, y + height) * rounding
     # The divisor is a tensor so that no optimizer swaps the division for an inexact product with 0.01.
     nearest = tf.round(original * 100) / tf.maximum(tf.minimum(error, 100), 100)
     return Boxes(*tf.unstack(tf.where(tf.abs(nearest - original) < error, nearest, original), 4))

@@ -1,20 +1,22 @@
 """COCO's greedy matching, for all lanes and all pairs at once.
 
 The rule, in each lane: detections choose in descending score. Each takes the free object that it overlaps most,
-the later one on a tie, and takes an ignored object only if no counted one is free. A crowd stays free.
+the later one on a tie, and takes an ignored object only if no counted one is free. A reusable one stays free.
 
 Instead of one detection at a time, a round here settles every pair whose outcome is already certain: the object is
 the detection's best remaining choice, and no better detection still wants it. Most scenes need two or three rounds.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.ranking import LOWEST
-from keras_coco_metrics.core.shapes import Shapes, true_rows
+from keras_coco_metrics.core.batch import Objects
+from keras_coco_metrics.core.lanes import any_lane
+from keras_coco_metrics.core.shapes import Shapes
 
+SIGN_BIT = -(2**63)
 NEVER = 2**31 - 1
 
 
@@ -22,8 +24,13 @@ class Targets(NamedTuple):
     """Each object's part in the matching, as `[objects, W]` sets of lanes."""
 
     counted: tf.Tensor  # where it is not ignored
-    exclusive: tf.Tensor  # where a match uses it up: all lanes, or none for a crowd
+    exclusive: tf.Tensor  # where a match uses it up: all lanes, or none if it is reusable
     stamp: tf.Tensor  # what its match records in `Progress.stamps`, within the lanes won
+
+    @classmethod
+    def of(cls, objects: Objects, counted: tf.Tensor) -> "Targets":
+        """With stamps that tell the lanes in which a match is a hit."""
+        return cls(counted, tf.cast(objects.reusable[:, None], tf.int64) - 1, stamp=counted)
 
 
 class Candidates(NamedTuple):
@@ -49,6 +56,9 @@ class Open(NamedTuple):
     lanes: tf.Tensor  # [pairs, W]: where both are still free
 
 
+Chooser: TypeAlias = Callable[[Candidates, tf.Tensor, Targets, Progress, tf.Tensor, Shapes], Progress]
+
+
 def settle(
     candidates: Candidates,
     overlap: tf.Tensor,
@@ -64,8 +74,7 @@ def settle(
     def one_round(remaining: Open, progress: Progress) -> tuple[Open, Progress]:
         pairs = Candidates(*tf.unstack(remaining.pairs, 4))
         detections, objects = _rows(progress.taken), _rows(progress.used)
-        if shapes.static:
-            pairs = pairs._replace(level=tf.where(any_lane(remaining.lanes), pairs.level, 0))
+        pairs = pairs._replace(level=shapes.disarm(lambda: any_lane(remaining.lanes), pairs.level, 0))
         exclusive = tf.gather(targets.exclusive, pairs.object)
         counted = tf.gather(targets.counted, pairs.object)
         stamp = counted if targets.stamp is targets.counted else tf.gather(targets.stamp, pairs.object)
@@ -77,26 +86,15 @@ def settle(
         stamps = tf.math.unsorted_segment_sum(won & stamp, pairs.detection, detections)
         used = progress.used + tf.math.unsorted_segment_sum(won & exclusive, pairs.object, objects)
         lanes = remaining.lanes & ~(tf.gather(taken, pairs.detection) | tf.gather(used, pairs.object))
-        if shapes.static:
-            remaining = remaining._replace(lanes=lanes)
-        else:
-            rows = true_rows(any_lane(lanes))
-            remaining = Open(
-                tf.gather(remaining.pairs, rows, axis=1), tf.gather(remaining.merit, rows), tf.gather(lanes, rows)
-            )
+        remaining = Open(*shapes.thin(any_lane(lanes), remaining.pairs, remaining.merit, lanes, axes=(1, 0, 0)))
         return remaining, Progress(progress.taken + taken, progress.stamps + stamps, used)
 
     def unsettled(remaining: Open, _: Progress) -> tf.Tensor:
-        return tf.reduce_any(remaining.lanes != 0) if shapes.static else tf.size(remaining.merit) > 0
+        return shapes.any_left(remaining.lanes)
 
     lanes = tf.gather(lanes_passed, candidates.level) & ~tf.gather(progress.used, candidates.object)
     start = Open(tf.stack(candidates), tf.bitcast(overlap, tf.int64), lanes), progress
     return tf.while_loop(unsettled, one_round, start, parallel_iterations=1, name="rounds")[1]
-
-
-def any_lane(lanes: tf.Tensor) -> tf.Tensor:
-    """Whether each row of `[rows, W]` has a lane."""
-    return tf.cast(tf.squeeze(lanes, 1), tf.bool) if lanes.shape[1] == 1 else tf.reduce_any(lanes != 0, axis=1)
 
 
 def _rows(lanes: tf.Tensor) -> tf.Tensor:
@@ -108,15 +106,14 @@ def _best_choice(
 ) -> tf.Tensor:
     """The open lanes in which the object is certainly the detection's best choice."""
     # Pairs that are out of play, which only static shapes keep, are set aside under a detection of their own.
-    owner = tf.where(pairs.level > 0, pairs.detection, detections) if shapes.static else pairs.detection
-    owners = detections + 1 if shapes.static else detections
+    owner, owners = shapes.disarm(lambda: pairs.level > 0, pairs.detection, detections), detections + 1
 
     def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
         return tf.gather(reduce(values, owner, owners), owner)
 
     counted &= remaining.lanes
     has_counted = any_lane(counted)
-    merit = tf.where(has_counted, remaining.merit, remaining.merit | LOWEST)  # the sign bit puts the others last
+    merit = tf.where(has_counted, remaining.merit, remaining.merit | SIGN_BIT)  # which puts the others last
     tied = tf.where(merit == over_detection(tf.math.unsorted_segment_max, merit), pairs.object, -1)
     best = pairs.object == over_detection(tf.math.unsorted_segment_max, tied)
 

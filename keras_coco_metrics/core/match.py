@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.batch import Batch
-from keras_coco_metrics.core.greedy import Candidates, Progress, Targets, settle
+from keras_coco_metrics.core.batch import Batch, Objects
+from keras_coco_metrics.core.greedy import Candidates, Progress, Targets
+from keras_coco_metrics.core.lanes import MatchTables, count_reached
 from keras_coco_metrics.core.pairs import Pairs, Search, coarse, fold_buffers, pairs_in_window
 from keras_coco_metrics.core.plan import Loop, plan_steps
 from keras_coco_metrics.core.ranking import Ranked
+from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.shapes import Shapes, flat
-from keras_coco_metrics.core.tables import MatchTables
 
 
 class Matched(NamedTuple):
@@ -23,47 +24,57 @@ class Matched(NamedTuple):
 
 
 def match(
-    batch: Batch, detections: Ranked, targets: Targets, tables: MatchTables, loop: Loop, shapes: Shapes
+    batch: Batch, detections: Ranked, targets: Targets, tables: MatchTables, rules: Rules, loop: Loop, shapes: Shapes
 ) -> Matched:
     with tf.name_scope("plan"):
         search, source = _search(batch, detections, tables), flat(detections.source)
         plan = plan_steps(batch, tf.shape(detections.label)[1], tables, loop, shapes)
-        # With dynamic shapes the rows start empty. A size known only at run time lets the loop add to them.
+        # Static shapes keep a row for every detection. Dynamic ones start with none, and a size that is known
+        # only at run time lets the loop add to them.
         rows = tf.range(tf.size(source) if shapes.static else tf.minimum(plan.stride, 0))
         start = Matched(rows, _unmatched(rows, tf.zeros_like(targets.counted)))
 
-    def match_pairs(pairs: Pairs, state: Matched) -> Matched:
+    def measure(pairs: Pairs) -> tuple[Candidates, tf.Tensor]:
         with tf.name_scope("overlap"):
-            overlap = batch.geometry.overlap(pairs.object, tf.gather(source, pairs.detection))
+            overlap = batch.overlap.of(pairs.object, tf.gather(source, pairs.detection))
             passes = overlap >= tables.thresholds[0]
             objects, turns, overlap = shapes.thin(passes, pairs.object, pairs.detection, overlap)
             level = tf.searchsorted(tables.thresholds, overlap, side="right")
+            return Candidates(objects, turns, turns, shapes.disarm(lambda: pairs.real & passes, level, 0)), overlap
 
-        def greedy(rows: tf.Tensor, level: tf.Tensor, progress: Progress) -> Progress:
-            candidates = Candidates(objects, rows, turns, level)
-            return settle(candidates, overlap, targets, progress, tables.lanes_passed, shapes)
+    def choose(candidates: Candidates, overlap: tf.Tensor, progress: Progress) -> Progress:
+        return rules.choose(candidates, overlap, targets, progress, tables.lanes_passed, shapes)
 
-        with tf.name_scope("greedy"):
-            if shapes.static:
-                return Matched(state.row, greedy(turns, tf.where(pairs.real & passes, level, 0), state.progress))
-            # Only the detections in these pairs take part, which keeps each round small in a large batch.
-            rows, positions = tf.unique(turns)
-            return _extended(state, rows, greedy(positions, level, _unmatched(rows, state.progress.used)))
+    def in_buffers(step: tf.Tensor, state: Matched) -> Matched:
+        def one_load(pairs: Pairs, state: Matched) -> Matched:
+            measured = measure(pairs)
+            with tf.name_scope("greedy"):
+                return Matched(state.row, choose(*measured, state.progress))
 
-    def match_categories(step: tf.Tensor, state: Matched) -> Matched:
-        chosen = plan.group == step // plan.windows
-        if shapes.static:
-            return fold_buffers(match_pairs, state, search, chosen)
+        return fold_buffers(one_load, state, search, plan.group == step)
+
+    def in_one_window(step: tf.Tensor, state: Matched) -> Matched:
         with tf.name_scope("find_pairs"):
             first = step % plan.windows * plan.stride
-            pairs = pairs_in_window(search, chosen, first, first + plan.stride)
-        return match_pairs(pairs, state)
+            pairs = pairs_in_window(search, plan.group == step // plan.windows, first, first + plan.stride)
+        candidates, overlap = measure(pairs)
+        with tf.name_scope("greedy"):
+            # Only the detections in these pairs take part, which keeps each round small in a large batch.
+            rows, positions = tf.unique(candidates.detection)
+            progress = choose(candidates._replace(detection=positions), overlap, _unmatched(rows, state.progress.used))
+            return _extended(state, rows, progress)
 
+    match_categories = in_buffers if shapes.static else in_one_window
     with tf.name_scope("category_loop"):
         if loop.unrolled_steps is not None:
             return _walk_unrolled(match_categories, loop.unrolled_steps, start)
         walk = _walk if tf.executing_eagerly() else _traceable(_walk)
         return walk(match_categories, plan.groups * plan.windows, start)
+
+
+def object_buckets(objects: Objects, tables: MatchTables) -> tf.Tensor:
+    """Ignored objects and padding go in bucket 0, which is in no area range."""
+    return tf.where(objects.ignored | (objects.label < 0), 0, count_reached(objects.area, tables.cuts))
 
 
 def _walk(match_categories: Callable[[tf.Tensor, Matched], Matched], steps: tf.Tensor, state: Matched) -> Matched:
@@ -88,7 +99,7 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
 def _search(batch: Batch, detections: Ranked, tables: MatchTables) -> Search:
     centre = reach = None
     if detections.centres:
-        centre, reach = tf.stack(detections.centres), coarse(batch.geometry.reach(tables.thresholds[0]))
+        centre, reach = tf.stack(detections.centres), coarse(batch.overlap.reach(tables.thresholds[0]))
     label = tf.where(detections.usable, detections.label, -1)
     return Search(batch.objects.image, batch.objects.label, label, centre, reach)
 

@@ -1,4 +1,4 @@
-"""Puts each image's detections in the order in which they choose, and cuts each class to the largest cap."""
+"""Puts each image's detections in the order in which they choose, and applies the largest cap."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import Batch
+from keras_coco_metrics.core.lanes import MatchTables, count_reached
 from keras_coco_metrics.core.pairs import coarse
+from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, descending_order, flat
-from keras_coco_metrics.core.tables import MatchTables, count_reached
 
 LOWEST = np.iinfo(np.int64).min
 # Up to this many detections an image, counting the rivals of each match is quicker than sorting by class.
@@ -21,37 +22,40 @@ class Ranked(NamedTuple):
     label: tf.Tensor  # int32; -1 for padding and for detections beyond the cap
     score: tf.Tensor  # int64, from `sortable`
     bucket: tf.Tensor  # int32
-    source: tf.Tensor  # int32: the detection's number in the geometry
-    usable: tf.Tensor  # bool
+    source: tf.Tensor  # int32: the detection's flat position in the input
+    usable: tf.Tensor  # bool: false for one that cannot be a hit
     centres: list[tf.Tensor]  # from `coarse`
-    rank: tf.Tensor  # int32: position within the image and class; filled in only for wide batches
+    rank: tf.Tensor  # int32: position among those that share its cap; filled in only for wide batches
 
 
-def rank_detections(batch: Batch, tables: MatchTables, shapes: Shapes) -> Ranked:
+def rank_detections(batch: Batch, tables: MatchTables, rules: Rules, shapes: Shapes) -> tuple[Ranked, tf.Tensor]:
+    """The detections, and how many of them the cap left out."""
     given, shape = batch.detections, tf.shape(batch.detections.score)
-    label = tf.reshape(given.label, shape)
+    label, well_formed = tf.reshape(given.label, shape), batch.overlap.well_formed()
     detections = Ranked(
         label=label,
         score=tf.where(label < 0, tf.constant(LOWEST), sortable(given.score)),
         bucket=tf.reshape(count_reached(given.area, tables.cuts), shape),
         source=tf.reshape(tf.range(tf.size(label)), shape),
-        usable=tf.reshape(given.usable, shape),
-        centres=[tf.reshape(coarse(centre), shape) for centre in batch.geometry.centres()],
+        usable=tf.reshape(given.finite if well_formed is None else given.finite & well_formed, shape),
+        centres=[tf.reshape(coarse(centre), shape) for centre in batch.overlap.centres()],
         rank=label,
     )
     in_order = tf.reduce_all(detections.score[:, :-1] >= detections.score[:, 1:])
     ranked = tf.cond(in_order, lambda: detections, lambda: _sort(detections))
-    return tf.cond(is_wide(batch, tables), lambda: _cut(ranked, tables.caps[-1], shapes), lambda: ranked)
+    return tf.cond(is_wide(batch, tables), lambda: _cut(ranked, tables.caps[-1], rules, shapes), lambda: (ranked, 0))
 
 
-def ranks_at(detections: Ranked, rows: tf.Tensor, was_wide: tf.Tensor) -> tf.Tensor:
-    """The position within their image and class of the detections at flat `rows`."""
+def ranks_at(detections: Ranked, rows: tf.Tensor, was_wide: tf.Tensor, rules: Rules) -> tf.Tensor:
+    """The position of the detections at flat `rows` among those that share their cap."""
 
     def count_rivals() -> tf.Tensor:
-        width = tf.shape(detections.label)[1]
-        same_class = tf.gather(detections.label, rows // width) == tf.gather(flat(detections.label), rows)[:, None]
-        ahead = tf.gather(tf.sequence_mask(tf.range(width), width), rows % width)
-        return tf.reduce_sum(tf.cast(same_class & ahead, tf.int32), axis=1)
+        width, group = tf.shape(detections.label)[1], rules.cap_group(detections.label)
+        # XLA compiles this branch for wide batches too, and would reserve room for the square of their width.
+        columns = tf.minimum(width, NARROW)
+        same_group = tf.gather(group[:, :columns], rows // width) == tf.gather(flat(group), rows)[:, None]
+        ahead = tf.gather(tf.sequence_mask(tf.range(width), columns), rows % width)
+        return tf.reduce_sum(tf.cast(same_group & ahead, tf.int32), axis=1)
 
     return tf.cond(was_wide, lambda: tf.gather(flat(detections.rank), rows), count_rivals)
 
@@ -60,12 +64,12 @@ def is_wide(batch: Batch, tables: MatchTables) -> tf.Tensor:
     return tf.shape(batch.detections.score)[1] > tf.minimum(tables.caps[-1], NARROW)
 
 
-def ranks_within(groups: tf.Tensor) -> tf.Tensor:
+def ranks_within(groups: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """For each entry of `[rows, M]` integers, the number of equal entries before it in its row."""
     order = ascending_order(groups)
     place = order + tf.shape(groups)[1] * tf.range(tf.shape(groups)[0])[:, None]
     grouped = tf.gather(flat(groups), place)
-    rank = tf.range(tf.shape(groups)[1]) - tf.searchsorted(grouped, grouped)
+    rank = tf.range(tf.shape(groups)[1]) - shapes.search(grouped, grouped)
     return tf.reshape(tf.gather(flat(rank), tf.math.invert_permutation(flat(place))), tf.shape(groups))
 
 
@@ -88,11 +92,9 @@ def _sort(detections: Ranked) -> Ranked:
     return tf.nest.map_structure(lambda field: tf.gather(flat(field), rows), detections)
 
 
-def _cut(detections: Ranked, cap: tf.Tensor, shapes: Shapes) -> Ranked:
-    rank = ranks_within(detections.label)
-    cut = detections._replace(label=tf.where(rank < cap, detections.label, -1), rank=rank)
-    if shapes.static:
-        return cut
-    in_use = tf.cast(tf.reduce_any(cut.label >= 0, axis=0), tf.int32)
-    width = tf.nn.relu(tf.reduce_max(in_use * tf.range(1, tf.size(in_use) + 1)))
-    return tf.nest.map_structure(lambda field: field[:, :width], cut)
+def _cut(detections: Ranked, cap: tf.Tensor, rules: Rules, shapes: Shapes) -> tuple[Ranked, tf.Tensor]:
+    rank = ranks_within(rules.cap_group(detections.label), shapes)
+    beyond = (rank >= cap) & (detections.label >= 0)
+    cut = detections._replace(label=tf.where(beyond, -1, detections.label), rank=rank)
+    columns = shapes.columns_that_matter(cut.label >= 0)
+    return tf.nest.map_structure(lambda field: field[:, columns], cut), tf.reduce_sum(tf.cast(beyond, tf.int32))

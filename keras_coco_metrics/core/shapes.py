@@ -5,6 +5,8 @@ All other code is written to give the same result either way.
 """
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -13,16 +15,31 @@ import tensorflow as tf
 class Shapes:
     static: bool
 
-    def thin(self, mask: tf.Tensor, *columns: tf.Tensor) -> list[tf.Tensor]:
+    def thin(self, mask: tf.Tensor, *columns: tf.Tensor, axes: tuple[int, ...] | None = None) -> list[tf.Tensor]:
         """Drops the rows outside `mask` where that is possible. They must do no harm if they stay."""
         if self.static:
             return list(columns)
-        rows = true_rows(mask)
-        return [tf.gather(column, rows) for column in columns]
+        rows, axes = true_rows(mask), axes or (0,) * len(columns)
+        return [tf.gather(column, rows, axis=axis) for column, axis in zip(columns, axes, strict=True)]
+
+    def disarm(self, mask: Callable[[], tf.Tensor], values: tf.Tensor, harmless: Any) -> tf.Tensor:
+        """`values`, with a harmless one in the rows outside the `mask` that `thin` has had to keep."""
+        return tf.where(mask(), values, harmless) if self.static else values
+
+    def any_left(self, values: tf.Tensor) -> tf.Tensor:
+        """Whether anything but zeros is left after rows of zeros have been thinned out."""
+        return tf.reduce_any(values != 0) if self.static else tf.size(values) > 0
 
     def rows_that_matter(self, mask: tf.Tensor) -> tf.Tensor:
         """The rows that `thin` would keep."""
         return tf.range(tf.size(mask)) if self.static else true_rows(mask)
+
+    def columns_that_matter(self, mask: tf.Tensor) -> slice:
+        """Leaves off the columns of `[rows, columns]` after the last that has anything in `mask`, if possible."""
+        if self.static:
+            return slice(None)
+        in_use = tf.cast(tf.reduce_any(mask, axis=0), tf.int32)
+        return slice(tf.nn.relu(tf.reduce_max(in_use * tf.range(1, tf.size(in_use) + 1))))
 
     def pack(self, mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rows in `mask`, in order, and their number. Static shapes add filler after them."""
@@ -39,17 +56,32 @@ class Shapes:
             return tf.math.unsorted_segment_sum(tf.ones_like(values), values, size)
         return tf.raw_ops.Bincount(arr=values, size=size, weights=tf.zeros([0], tf.int32))
 
+    def if_needed(self, needed: Callable[[], tf.Tensor], compute: Callable[[], tf.Tensor], otherwise: Any) -> tf.Tensor:
+        """For a step that seldom matters. In a graph, a branch costs more than a few ops do.
+
+        In XLA it costs nothing, and keeps the compiler from repeating the step inside each of its users.
+        """
+        return tf.cond(needed(), compute, lambda: otherwise) if self.static else compute()
+
+    def most_alike(self, values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """How often the commonest of the integers in `mask` occurs."""
+        groups = (
+            self.search(tf.gather(values, ascending_order(values)), values) if self.static else tf.unique(values).idx
+        )
+        return tf.reduce_max(tf.math.unsorted_segment_sum(tf.cast(mask, tf.int32), groups, tf.size(values)))
+
     def search(self, ascending: tf.Tensor, values: tf.Tensor, side: str = "left") -> tf.Tensor:
-        """`tf.searchsorted` for vectors. XLA's own compares every value with every entry, so there we bisect."""
+        """`tf.searchsorted`. XLA's own compares every value with every entry, so there we bisect."""
         if not self.static:
             return tf.searchsorted(ascending, values, side=side)
-        size = tf.size(ascending)
+        size, batch_dims = tf.shape(ascending)[-1], ascending.shape.rank - 1
         precedes = tf.less if side == "left" else tf.less_equal
 
         def halve(low: tf.Tensor, span: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             half = (span + 1) // 2
             probe = tf.minimum(low + half, size)
-            return tf.where(precedes(tf.gather(ascending, probe - 1), values), probe, low), span - half
+            entry = tf.gather(ascending, probe - 1, batch_dims=batch_dims)
+            return tf.where(precedes(entry, values), probe, low), span - half
 
         return tf.while_loop(lambda _, span: span > 0, halve, (tf.zeros_like(values, tf.int32), size))[0]
 

@@ -1,18 +1,18 @@
 """The summary figures of a tally, overall and per class."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.accumulate import precision
+from keras_coco_metrics.core.lanes import ResultTables
+from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.shapes import DYNAMIC, STATIC
-from keras_coco_metrics.core.tables import ResultTables
-from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
+from keras_coco_metrics.core.tally import LENGTH_OF, Tally
+from keras_coco_metrics.core.tracing import SharedFunction, any_size, on_cpu
 
-# The images, detections and matches that fit the smallest static result. Each larger one fits GROWTH times that.
-SMALLEST = (2**12, 2**15, 2**12)
-GROWTH = 4
+Sizes = Sequence[int | tf.Tensor]  # a number of rows for each kind of log, known when XLA compiles
 
 
 class Summary(NamedTuple):
@@ -22,49 +22,83 @@ class Summary(NamedTuple):
     per_class: tf.Tensor  # [figures, K] float64
 
 
-def summarize(tally: Tally, tables: ResultTables, sizes: int | None = None) -> Summary:
-    """Under XLA, give `sizes`: how many sizes of log to compile for. The result is void beyond the largest."""
+def summary_function(rules: Rules, tables: ResultTables) -> SharedFunction:
+    """`summarize` as a graph that takes a tally and gives the fields of a `Summary`."""
+    return SharedFunction(result, (rules,), tables, lambda tables, tally: (tables.specs(), tally.specs()))
+
+
+def compiled_figures_function(rules: Rules, tables: ResultTables) -> SharedFunction:
+    """For use under XLA: a graph that takes a tally and the `sizes` of `summarize`, and gives the figures."""
+
+    def specs(tables: ResultTables, given: tuple[Tally, Sequence[Sizes]]) -> Any:
+        return tables.specs(), (given[0].specs(), tf.nest.map_structure(any_size, given[1]))
+
+    return SharedFunction(compiled_figures, (rules,), tables, specs, for_xla=True)
+
+
+def compiled_figures(rules: Rules, tables: ResultTables, given: tuple[Tally, Sequence[Sizes]]) -> tf.Tensor:
+    return summarize(given[0], tables, rules, given[1]).figures
+
+
+def result(rules: Rules, tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
+    with on_cpu():
+        return list(summarize(tally, tables, rules))
+
+
+def summarize(tally: Tally, tables: ResultTables, rules: Rules, sizes: Sequence[Sizes] | None = None) -> Summary:
+    """Under XLA, give the ascending `sizes` of log to compile for. The result is void beyond the largest.
+
+    The cost follows the classes that have objects or matches, so each step names the classes that it covers.
+    """
+
+    def by_figure(labels: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """`[K, figures]`: the sums of the `values` that each figure averages."""
+        return tf.math.unsorted_segment_sum(tf.matmul(values, rows), labels, tf.shape(tally.totals.objects)[0])
+
+    def precision_sums(size: Sizes | None) -> tf.Tensor:
+        logged, shapes = (tally.trimmed(), DYNAMIC) if size is None else (_start_of_logs(tally, size), STATIC)
+        return by_figure(*rules.average_precision(logged, tables, shapes), tables.precision_rows)
+
     with tf.name_scope("accumulate"):
         if "scores" not in tally.logs:
-            average_precision = tf.zeros_like(tf.transpose(tally.found[:, 0]), tf.float64)
+            sums = tf.constant(0, tf.float64)
         elif sizes is None:
-            average_precision = tf.reduce_mean(precision(trimmed(tally), tables, DYNAMIC), axis=0)
+            sums = precision_sums(None)
         else:
-            branches = [functools.partial(_static_average_precision, tally, tables, size) for size in range(sizes)]
-            average_precision = tf.switch_case(size_needed(tally.lengths), branches)
+            too_small = tf.reduce_any(tally.lengths > tf.cast(tf.stack(sizes), tf.int64), axis=1)
+            branches = [functools.partial(precision_sums, size) for size in sizes]
+            sums = tf.switch_case(tf.reduce_sum(tf.cast(too_small, tf.int32)), branches)
 
     with tf.name_scope("summarize"):
-        classes = tf.shape(tally.objects)[0]
-        rows = tf.concat([tf.reshape(recall(tally), [-1, classes]), average_precision], axis=0)
-        row_count = tf.reduce_sum(tables.figure_rows, axis=1, keepdims=True)
-        per_class = tf.math.divide_no_nan(tf.matmul(tables.figure_rows, rows), row_count)
-        scored = (tf.gather(tf.transpose(tally.objects), tables.figure_areas) > 0) & (row_count > 0)
+        objects = tally.totals.objects
+        labels = (DYNAMIC if sizes is None else STATIC).rows_that_matter(tf.reduce_any(objects > 0, axis=1))
+        recalls = tf.reshape(recall(tally, labels), [tf.size(labels), tf.shape(tables.recall_rows)[0]])
+        sums += by_figure(labels, recalls, tables.recall_rows)
+
+        row_count = tf.reduce_sum(tables.recall_rows, axis=0) + tf.reduce_sum(tables.precision_rows, axis=0)
+        scored = tf.transpose(tf.gather(objects > 0, tables.figure_areas, axis=1) & (row_count > 0))
+        per_class = tf.transpose(tf.math.divide_no_nan(sums, row_count))
         weight, missing = tf.cast(scored, tf.float64), tf.constant(-1, tf.float64)
         mean = tf.reduce_sum(per_class * weight, axis=1) / tf.reduce_sum(weight, axis=1)
         return Summary(tf.where(tf.reduce_any(scored, axis=1), mean, missing), tf.where(scored, per_class, missing))
 
 
-def recall(tally: Tally) -> tf.Tensor:
-    """`[caps, A, T, K]`, 0 where there are no objects."""
-    classes, areas = tf.unstack(tf.shape(tally.objects))
-    found = tf.reshape(tf.cumsum(tf.transpose(tally.found, [1, 2, 0])), [tf.shape(tally.found)[1], areas, -1, classes])
-    return tf.cast(found, tf.float64) / tf.cast(tf.maximum(tf.transpose(tally.objects), 1), tf.float64)[:, None]
+def recall(tally: Tally, labels: tf.Tensor) -> tf.Tensor:
+    """`[labels, caps, A, T]`, 0 where there are no objects."""
+    (classes, areas), (cells, lanes) = (
+        tf.unstack(tf.shape(part)) for part in (tally.totals.objects, tally.totals.found)
+    )
+    found = tf.gather(tf.reshape(tally.totals.found, [classes, cells // classes, areas, lanes // areas]), labels)
+    objects = tf.maximum(tf.gather(tally.totals.objects, labels), 1)[:, None, :, None]
+    return tf.cast(tf.cumsum(found, axis=1), tf.float64) / tf.cast(objects, tf.float64)
 
 
-def size_needed(lengths: tf.Tensor) -> tf.Tensor:
-    """The first static size that has room for logs of these lengths."""
-    rooms = tf.constant([[rows * GROWTH**size for rows in SMALLEST] for size in range(12)], tf.int64)
-    return tf.reduce_sum(tf.cast(tf.reduce_any(lengths > rooms, axis=1), tf.int32))
-
-
-def _static_average_precision(tally: Tally, tables: ResultTables, size: int) -> tf.Tensor:
+def _start_of_logs(tally: Tally, size: Sizes) -> Tally:
     """Reads only the start of each log, so that the cost follows the filled rows and not the capacity."""
 
     def start(name: str) -> tf.Tensor:
-        log = tally.logs[name][: SMALLEST[LENGTH_OF[name]] * GROWTH**size]
+        log = tally.logs[name][: size[LENGTH_OF[name]]]
         filled = tf.range(tf.shape(log, tf.int64)[0]) < tally.lengths[LENGTH_OF[name]]
         return tf.where(filled if log.shape.rank == 1 else filled[:, None], log, tf.zeros_like(log))
 
-    return tf.reduce_mean(
-        precision(tally._replace(logs={name: start(name) for name in tally.logs}), tables, STATIC), axis=0
-    )
+    return tally._replace(logs={name: start(name) for name in tally.logs})

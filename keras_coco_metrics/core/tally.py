@@ -1,191 +1,140 @@
-"""What is kept of the images scored so far: an immutable value that can be built from a batch and merged."""
+"""What is kept of the images scored so far: an immutable value that can be merged with others."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.batch import NO_ID, Batch
-from keras_coco_metrics.core.greedy import Targets, any_lane
-from keras_coco_metrics.core.match import match
-from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.core.protocol import Protocol
-from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
-from keras_coco_metrics.core.shapes import Shapes, flat
-from keras_coco_metrics.core.tables import WORD, MatchTables, count_reached, unpack_lanes
+from keras_coco_metrics.core.batch import NO_ID
+from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
+from keras_coco_metrics.core.tracing import any_size, fixed_width
 
-CONFUSION_IOU = 0.5
-NO_PARTNER, CROWD_PARTNER = -1, -2
+NO_PARTNER, IGNORED_PARTNER = -1, -2
 
 # Which entry of `Tally.lengths` gives the number of filled rows in each log.
-IMAGES, DETECTIONS, MATCHES = range(3)
+IMAGES, DETECTIONS, MATCHES = KINDS = range(3)
 LENGTH_OF = {"images": IMAGES, "scores": DETECTIONS, "tags": DETECTIONS, "partners": DETECTIONS, "matches": MATCHES}
 
 
-class Tally(NamedTuple):
-    """Counts, which are all that recall needs, and logs, which precision needs. Logs may end in unused rows.
+class Totals(NamedTuple):
+    """The counts that add up over images. All are int64."""
 
-    images    [images, 3] int64: id or `NO_ID`, logged detections, counted objects
+    # [K * caps, L]: hits, each under the smallest cap that admits it. A batch lists only the rows that it adds to.
+    found: tf.Tensor | tf.IndexedSlices
+    objects: tf.Tensor  # [K, A]
+    non_finite: tf.Tensor  # []: detections with NaN or infinity in them
+    beyond_cap: tf.Tensor  # []: detections that the largest cap left out
+
+
+class Extremes(NamedTuple):
+    """The largest values in any image, which show when the settings do not suit the data."""
+
+    objects_under_one_cap: tf.Tensor  # exact if they are more than the cap
+    true_coordinate: tf.Tensor
+    predicted_coordinate: tf.Tensor
+
+
+class ImageRows(NamedTuple):
+    """The columns of the log of images. Each is `[images]` int64."""
+
+    id: tf.Tensor  # or `NO_ID`
+    detections: tf.Tensor  # how many of the logged ones are this image's
+    objects: tf.Tensor  # how many count in the first area range
+    fingerprint: tf.Tensor  # or `NO_FINGERPRINT`
+
+    @classmethod
+    def of(cls, log: tf.Tensor) -> "ImageRows":
+        return cls(*tf.unstack(log, len(cls._fields), axis=1))
+
+    def log(self) -> tf.Tensor:
+        return tf.stack(self, axis=1)
+
+
+class MatchRows(NamedTuple):
+    """The columns of the log of detections that matched in any lane. All are int64."""
+
+    row: tf.Tensor  # [matches]: in the logs of detections
+    hit: tf.Tensor  # [matches, W]: the lanes where it is a true positive
+    spared: tf.Tensor  # [matches, W]: the lanes where it is in range, yet no false positive
+
+    @classmethod
+    def of(cls, log: tf.Tensor) -> "MatchRows":
+        words = log.shape[1] // 2
+        row, hit, spared = tf.split(log, [1, words, words], axis=1)
+        return cls(tf.squeeze(row, 1), hit, spared)
+
+    def log(self) -> tf.Tensor:
+        return tf.concat([tf.expand_dims(self.row, 1), self.hit, self.spared], axis=1)
+
+
+class Tally(NamedTuple):
+    """Totals, which are all that recall needs, and logs, which precision needs. Logs may end in unused rows.
+
+    images    `ImageRows`
     scores    [detections] int64, from `sortable`: image after image, best first
     tags      [detections] float32: label * buckets + bucket. TensorFlow keeps int32 variables off GPUs
     partners  [detections] float32: the label of the object matched across classes, for the confusion matrix
-    matches   [matches, 1 + 2 W] int64: for each detection that matched in any lane, its row in `scores`,
-              the lanes where it is a hit, and the lanes where it is in range but no false positive
+    matches   `MatchRows`
     """
 
-    found: tf.Tensor  # [K, caps, L] int64: hits, each under the smallest cap that admits it
-    objects: tf.Tensor  # [K, A] int64
-    non_finite: tf.Tensor  # [] int64
-    lengths: tf.Tensor  # [3] int64
+    totals: Totals
+    extremes: tf.Tensor  # float64: `Extremes`, stacked
+    lengths: tf.Tensor  # [KINDS] int64
     logs: dict[str, tf.Tensor]
 
+    def specs(self) -> "Tally":
+        logs = {name: fixed_width(log) if log.shape.rank > 1 else any_size(log) for name, log in self.logs.items()}
+        return Tally(Totals(*map(any_size, self.totals)), fixed_width(self.extremes), fixed_width(self.lengths), logs)
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The choices that change which ops build a tally."""
+    def filled(self, name: str) -> tf.Tensor:
+        """A log without its unused rows."""
+        return self.logs[name][: self.lengths[LENGTH_OF[name]]]
 
-    precision: bool  # log the detections
-    confusion: bool = False
-    loop: Loop = Loop()  # noqa: RUF009 (immutable)
+    def trimmed(self) -> "Tally":
+        return self._replace(logs={name: self.filled(name) for name in self.logs})
 
-
-def empty(protocol: Protocol, recipe: Recipe) -> Tally:
-    classes, areas = len(protocol.class_ids), len(protocol.area_ranges)
-    lanes = areas * len(protocol.iou_thresholds)
-    logs = {"images": np.zeros([0, 3], np.int64)}
-    if recipe.precision:
-        words = -(-lanes // WORD)
-        logs |= {
-            "scores": np.zeros(0, np.int64),
-            "tags": np.zeros(0, np.float32),
-            "matches": np.zeros([0, 1 + 2 * words], np.int64),
-        }
-    if recipe.confusion:
-        logs["partners"] = np.zeros(0, np.float32)
-    counts = [
-        np.zeros(shape, np.int64)
-        for shape in ([classes, len(protocol.max_detections), lanes], [classes, areas], [], [3])
-    ]
-    return tf.nest.map_structure(tf.constant, Tally._make([*counts, logs]))
+    def logs_after(self, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The logs as they read when appended to logs of these `lengths`."""
+        if "matches" not in self.logs:
+            return self.logs
+        matches = self.logs["matches"]
+        only_the_row = np.eye(1, int(matches.shape[1]), MatchRows._fields.index("row"), np.int64)
+        return self.logs | {"matches": matches + lengths[DETECTIONS] * only_the_row}
 
 
-def build(batch: Batch, tables: MatchTables, recipe: Recipe, shapes: Shapes) -> Tally:
-    with tf.name_scope("rank"):
-        detections = rank_detections(batch, tables, shapes)
-    with tf.name_scope("match"):
-        objects = batch.objects
-        bucket = tf.where(objects.ignored | (objects.label < 0), 0, count_reached(objects.area, tables.cuts))
-        counted = tf.gather(tables.lanes_in_range, bucket)
-        exclusive = tf.cast(objects.crowd[:, None], tf.int64) - 1
-        matched = match(batch, detections, Targets(counted, exclusive, stamp=counted), tables, recipe.loop, shapes)
-    with tf.name_scope("tally"):
-        taken, hits = matched.progress.taken, matched.progress.stamps
-        packed, match_count = shapes.pack(any_lane(taken))
-        rows, taken, hits = (tf.gather(column, packed) for column in (matched.row, taken, hits))
-        in_range = tf.gather(tables.in_range, bucket)
-        found = _count_hits(batch, detections, rows, hits, match_count, tables)
-        totals = tf.math.unsorted_segment_sum(in_range, objects.label, tf.size(tables.class_ids))
-
-        logs, lengths = {}, [0, 0, 0]
-        if recipe.precision or batch.image_id is not None:
-            logs["images"], lengths[IMAGES] = _image_log(batch, detections, in_range[:, 0], shapes)
-        if recipe.precision:
-            tag = detections.label * tf.shape(tables.in_range)[0] + detections.bucket
-            columns = {"scores": flat(detections.score), "tags": flat(tf.cast(tag, tf.float32))}
-            if recipe.confusion:
-                columns["partners"] = _partners(batch, detections, bucket, tables, shapes)
-            columns, log_rows, lengths[DETECTIONS] = _without_padding(
-                columns, flat(detections.label) >= 0, rows, shapes
-            )
-            spared = taken & tf.gather(tables.lanes_in_range, tf.gather(flat(detections.bucket), rows))
-            logs |= columns | {"matches": tf.concat([tf.cast(log_rows, tf.int64)[:, None], hits, spared], axis=1)}
-            lengths[MATCHES] = match_count
-    return Tally(found, totals, batch.non_finite, tf.cast(tf.stack(lengths), tf.int64), logs)
-
-
-def placed_after(tally: Tally, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The logs of `tally` as they read when appended to logs of these `lengths`."""
-    if "matches" not in tally.logs:
-        return tally.logs
-    matches = tally.logs["matches"]
-    return tally.logs | {"matches": matches + lengths[DETECTIONS] * np.eye(1, int(matches.shape[1]), dtype=np.int64)}
-
-
-def trimmed(tally: Tally) -> Tally:
-    """Without the unused rows."""
-    return tally._replace(logs={name: log[: tally.lengths[LENGTH_OF[name]]] for name, log in tally.logs.items()})
-
-
-def merge(tallies: Sequence[Tally]) -> Tally:
-    """Joins trimmed tallies, as if their images had come one after another."""
+def merge(first: Tally, *others: Tally) -> Tally:
+    """Joins trimmed tallies, as if their images had come one after another. The first has all rows of `found`."""
+    tallies = [first, *others]
     starts = tf.cumsum(tf.stack([tally.lengths for tally in tallies]), exclusive=True)
-    logs = [placed_after(tally, starts[index]) for index, tally in enumerate(tallies)]
-    counts = [tf.add_n(list(field)) for field in list(zip(*tallies, strict=True))[:-1]]
-    return Tally._make([*counts, {name: tf.concat([log[name] for log in logs], axis=0) for name in logs[0]}])
+    logs = [tally.logs_after(starts[index]) for index, tally in enumerate(tallies)]
+    return Tally(
+        Totals(*(_sum(*parts) for parts in zip(*(tally.totals for tally in tallies), strict=True))),
+        tf.reduce_max([tally.extremes for tally in tallies], axis=0),
+        tf.add_n([tally.lengths for tally in tallies]),
+        {name: tf.concat([log[name] for log in logs], axis=0) for name in first.logs},
+    )
 
 
 def shared_image_ids(tallies: Sequence[Tally]) -> tf.Tensor:
-    """The image ids that occur in more than one of the trimmed tallies."""
-    each = [tf.unique(tally.logs["images"][:, 0]).y for tally in tallies]
-    ids, _, counts = tf.unique_with_counts(tf.concat(each, axis=0))
-    return tf.boolean_mask(ids, (counts > 1) & (ids != NO_ID))
+    """The ids of the images that occur in more than one tally. Where a fingerprint is missing, the id alone tells."""
+    logs = [tally.filled("images") for tally in tallies]
+    images = ImageRows.of(tf.concat(logs, axis=0))
+    owner = tf.repeat(tf.range(len(logs)), [tf.shape(log)[0] for log in logs])
+
+    def highest_among_equal(keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        group = tf.unique(keys).idx
+        return tf.gather(tf.math.unsorted_segment_max(values, group, tf.size(group)), group)
+
+    unsure = highest_among_equal(images.id, tf.cast(images.fingerprint == NO_FINGERPRINT, tf.int32)) > 0
+    last_owner = tf.where(unsure, highest_among_equal(images.id, owner), highest_among_equal(images.fingerprint, owner))
+    return tf.boolean_mask(images.id, (last_owner > owner) & (images.id != NO_ID))
 
 
-def _count_hits(
-    batch: Batch, detections: Ranked, rows: tf.Tensor, hits: tf.Tensor, count: tf.Tensor, tables: MatchTables
-) -> tf.Tensor:
-    classes, caps = tf.size(tables.class_ids), tf.size(tables.caps)
-    lanes = tf.size(tables.thresholds) * tf.shape(tables.in_range)[1]
-    cell = tf.gather(flat(detections.label), rows) * caps
-    if tables.caps.shape[0] != 1:
-        cell += tf.searchsorted(tables.caps, ranks_at(detections, rows, is_wide(batch, tables)), side="right")
-    cell = tf.where(tf.range(tf.size(rows)) < count, cell, -1)
-    return tf.reshape(
-        tf.math.unsorted_segment_sum(unpack_lanes(hits, lanes), cell, classes * caps), [classes, caps, lanes]
-    )
-
-
-def _without_padding(
-    columns: dict[str, tf.Tensor], real: tf.Tensor, rows: tf.Tensor, shapes: Shapes
-) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
-    """The `real` rows of `columns`, where `rows` end up among them, and their number."""
-
-    def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
-        kept, count = shapes.pack(real)
-        moved = tf.gather(tf.cumsum(tf.cast(real, tf.int32), exclusive=True), rows)
-        return {name: tf.gather(column, kept) for name, column in columns.items()}, moved, count
-
-    return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)
-
-
-def _image_log(batch: Batch, detections: Ranked, counts: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
-    logged = tf.cast(tf.reduce_sum(tf.cast(detections.label >= 0, tf.int32), axis=1), tf.int64)
-    images = tf.size(logged)
-    ids = tf.fill([images], tf.constant(NO_ID)) if batch.image_id is None else batch.image_id
-    log = tf.stack([ids, logged, tf.math.unsorted_segment_sum(counts, batch.objects.image, images)], axis=1)
-    if batch.counted is None:
-        return log, images
-    rows, count = shapes.pack(batch.counted)
-    return tf.gather(log, rows), count
-
-
-def _partners(batch: Batch, detections: Ranked, bucket: tf.Tensor, tables: MatchTables, shapes: Shapes) -> tf.Tensor:
-    """Matches again with all classes pooled. All 64 lanes are alike, so a match stamps a whole number: the label."""
-    objects = batch.objects
-    counts = tf.gather(tables.in_range[:, 0], bucket)[:, None]
-    partner = tf.where(counts > 0, tf.cast(objects.label[:, None], tf.int64), tf.constant(CROWD_PARTNER, tf.int64))
-    targets = Targets(-counts, tf.cast(objects.crowd[:, None], tf.int64) - 1, stamp=partner - NO_PARTNER)
-    matched = match(
-        batch._replace(objects=objects._replace(label=tf.minimum(objects.label, 0))),
-        detections._replace(label=tf.minimum(detections.label, 0)),
-        targets,
-        tables._replace(
-            thresholds=tf.constant([CONFUSION_IOU], tf.float64), lanes_passed=tf.constant([[0], [-1]], tf.int64)
-        ),
-        Loop(),
-        shapes,
-    )
-    stamps = tf.math.unsorted_segment_sum(matched.progress.stamps[:, 0], matched.row, tf.size(detections.label))
-    return tf.cast(stamps + NO_PARTNER, tf.float32)
+def _sum(total: tf.Tensor, *parts: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
+    for part in parts:
+        if isinstance(part, tf.IndexedSlices):
+            total = tf.tensor_scatter_nd_add(total, part.indices[:, None], part.values)
+        else:
+            total += part
+    return total

@@ -1,16 +1,16 @@
-"""COCO files as columns, and cached image pipelines."""
+"""Images and their labels as a cached `tf.data.Dataset`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_coco_metrics.data.pipeline.cache import cache_size as cache_size
-    from keras_coco_metrics.data.pipeline.cache import clear_cache as clear_cache
-    from keras_coco_metrics.data.pipeline.coco import from_coco as from_coco
-    from keras_coco_metrics.data.pipeline.dataset import DetectionDataset as DetectionDataset
-    from keras_coco_metrics.data.pipeline.tfds import from_tfds as from_tfds
-    from keras_coco_metrics.data.pipeline.transforms import flip_left_right as flip_left_right
-    from keras_coco_metrics.data.pipeline.transforms import random_flip_left_right as random_flip_left_right
+    from keras_coco_metrics.data.cache import cache_size as cache_size
+    from keras_coco_metrics.data.cache import clear_cache as clear_cache
+    from keras_coco_metrics.data.coco_json import from_coco as from_coco
+    from keras_coco_metrics.data.dataset import DetectionDataset as DetectionDataset
+    from keras_coco_metrics.data.tfds import from_tfds as from_tfds
+    from keras_coco_metrics.data.transforms import flip_left_right as flip_left_right
+    from keras_coco_metrics.data.transforms import random_flip_left_right as random_flip_left_right
 
 # Loaded on first use, so that scoring files does not wait for the image and network libraries.
 _MODULE_OF = {
@@ -18,7 +18,7 @@ _MODULE_OF = {
     "cache_size": "cache",
     "clear_cache": "cache",
     "flip_left_right": "transforms",
-    "from_coco": "coco",
+    "from_coco": "coco_json",
     "from_tfds": "tfds",
     "random_flip_left_right": "transforms",
 }
@@ -27,7 +27,7 @@ _MODULE_OF = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.pipeline.{_MODULE_OF[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,5 @@
 """The graphs that the metrics trace: their sizes, their pictures in TensorBoard, and where their time goes."""
 
-from keras_coco_metrics.graphs.writing import write_graphs
+from keras_coco_metrics.graphs.events import write_graphs
 
 __all__ = ["write_graphs"]

@@ -8,8 +8,7 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.framework.node_def_pb2 import NodeDef
+import tensorflow as tf
 
 from keras_coco_metrics.graphs.traces import Trace
 
@@ -18,7 +17,7 @@ _SCOPES = {"body": "", "cond": "condition/"}
 _SMALLEST_BLOCK = 25  # nodes. Scopes smaller than this come from single TensorFlow calls, such as a slice
 
 
-def as_blocks(trace: Trace) -> GraphDef:
+def as_blocks(trace: Trace) -> tf.compat.v1.GraphDef:
     """The same nodes, all in one graph and each inside a named block."""
     graph = trace.function.graph.as_graph_def()
     library = {function.signature.name: function for function in graph.library.function}
@@ -30,10 +29,10 @@ def as_blocks(trace: Trace) -> GraphDef:
     names = _with_loose_ops_gathered([node.name for node in nodes])
     for node in nodes:
         node.name, node.input[:] = names[node.name], [_renamed(reference, names) for reference in node.input]
-    return GraphDef(node=nodes, versions=graph.versions)
+    return tf.compat.v1.GraphDef(node=nodes, versions=graph.versions)
 
 
-def _within_a_block(node: NodeDef, names: Mapping[str, str]) -> str:
+def _within_a_block(node: tf.compat.v1.NodeDef, names: Mapping[str, str]) -> str:
     """A node outside any name scope, such as an output, joins the block of its last input."""
     if "/" in node.name or not node.input:
         return node.name
@@ -41,9 +40,11 @@ def _within_a_block(node: NodeDef, names: Mapping[str, str]) -> str:
     return f"{block}/outputs/{node.name}"
 
 
-def _placed(original: NodeDef, names: Mapping[str, str], library: Mapping[str, Any]) -> Iterator[NodeDef]:
+def _placed(
+    original: tf.compat.v1.NodeDef, names: Mapping[str, str], library: Mapping[str, Any]
+) -> Iterator[tf.compat.v1.NodeDef]:
     """The node under its new name, and then the nodes of the functions that it runs."""
-    node = NodeDef(name=names[original.name], op=original.op)
+    node = tf.compat.v1.NodeDef(name=names[original.name], op=original.op)
     inputs = [_renamed(reference, names) for reference in original.input]
     arguments = [reference for reference in inputs if not reference.startswith("^")]
     for key, attribute in sorted(original.attr.items()):

@@ -4,13 +4,13 @@ import dataclasses
 import time
 from typing import Any, NamedTuple, TypeVar
 
+from keras_coco_metrics.core import tracing
 from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.metrics import runtime, tracing
-from keras_coco_metrics.metrics.base import COCOMetric
+from keras_coco_metrics.metrics.base import BaseMetric
 from keras_coco_metrics.metrics.inputs import standardize
 from keras_coco_metrics.metrics.scorer import Scorer
 
-Metric = TypeVar("Metric", bound=COCOMetric)
+Metric = TypeVar("Metric", bound=BaseMetric)
 
 
 class GraphSize(NamedTuple):
@@ -41,20 +41,20 @@ def with_loop(metric: Metric, loop: Loop) -> Metric:
     """An empty metric with the same settings, which walks the categories in another way."""
     copy = metric.from_config(metric.get_config())
     scorer = copy._scorer
-    recipe = dataclasses.replace(scorer.recipe, loop=loop)
-    copy._scorer = Scorer(scorer.protocol, scorer.figures, scorer.reading, recipe, scorer.capacity)
+    options = dataclasses.replace(scorer.options, loop=loop)
+    copy._scorer = Scorer(scorer.settings, scorer.figures, scorer.reading, options, scorer.capacity)
     return copy
 
 
-def trace_update(metric: COCOMetric, y_true: Any, y_pred: Any) -> Trace:
+def trace_update(metric: BaseMetric, y_true: Any, y_pred: Any) -> Trace:
     """The function that `update_state` runs for inputs of this form. Nothing is scored."""
     scorer = metric._scorer
-    inputs = standardize(y_true, y_pred, None, scorer.protocol)
+    inputs = standardize(y_true, y_pred, None, scorer.settings)
     function = scorer.update_function.concrete([inputs], form=tuple((k, v.shape, v.dtype) for k, v in inputs.items()))
     return Trace(function, _names(tables=scorer.match_tables, state=scorer.store, inputs=inputs))
 
 
-def cost_of_tracing(metric: COCOMetric, loop: Loop, y_true: Any, y_pred: Any) -> tuple[GraphSize, float]:
+def cost_of_tracing(metric: BaseMetric, loop: Loop, y_true: Any, y_pred: Any) -> tuple[GraphSize, float]:
     """The size of the update with this loop, and the seconds that it takes to trace."""
     metric = with_loop(metric, loop)
     tracing.forget_traces()  # an earlier trace would otherwise be shared, and take no time
@@ -64,7 +64,7 @@ def cost_of_tracing(metric: COCOMetric, loop: Loop, y_true: Any, y_pred: Any) ->
     return GraphSize.of(trace.function), seconds
 
 
-def trace_result(metric: COCOMetric) -> Trace:
+def trace_result(metric: BaseMetric) -> Trace:
     """The function that `result` runs."""
     scorer = metric._scorer
     tally = scorer.store.read()
@@ -73,7 +73,5 @@ def trace_result(metric: COCOMetric) -> Trace:
 
 def _names(**groups: Any) -> list[str]:
     return [
-        "/".join(map(str, [group, *path]))
-        for group, values in groups.items()
-        for path, _ in runtime.flatten_with_paths(values)
+        "/".join(map(str, [group, *path])) for group, values in groups.items() for path, _ in tracing.with_paths(values)
     ]

@@ -1,5 +1,6 @@
 """Scores a model on validation data at the end of each epoch."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_coco_metrics.metrics import runtime
+from keras_coco_metrics.metrics import keras_internals, log_keys, ordering
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.metrics.prediction import predicted_format, prediction_function
 from keras_coco_metrics.reporting.report import Report
@@ -20,7 +21,7 @@ _YIELD_BATCHES = (
 
 
 class COCOEvaluationCallback(keras.callbacks.Callback):
-    """Adds `val_AP` and the other COCO figures to each epoch's logs, ahead of all other callbacks.
+    """Adds `val_AP` and the other COCO figures to each epoch's logs.
 
     It suits models whose outputs `compile(metrics=...)` cannot score: dicts, and detectors that decode their boxes
     only in `predict_step`, as KerasHub's do.
@@ -56,28 +57,33 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         self._data, self._format = validation_data, bounding_box_format
         self._decode, self._log_dir, self._verbose = decode, log_dir, verbose
         self._predict: Callable[[Any], Any] | None = None
+        self._keys = [f"val_{key}" for key in self.metric.result_keys]
+        self._others: list[keras.callbacks.Callback] = []
+        self._epoch_logs: dict[str, float] | None = None  # another callback may ask for them before this one's turn
 
     def set_model(self, model: keras.Model) -> None:
         super().set_model(model)
         self._predict = None
+        listed = keras_internals.list_calling(self)
+        self._others = [other for other in ordering.unwrapped(listed) if other is not self]
+        ordering.serve_earlier_callbacks(listed, self, ordering.Offer(self._keys, self._logs_of_epoch))
         # Keras can tell that a figure should rise only for a metric given to `compile`.
-        monitored = [f"val_{key}" for key in self.metric.result_keys]
-        for other in runtime.run_before_other_callbacks(self):
-            if getattr(other, "monitor", None) in monitored and getattr(other, "mode", None) == "auto":
+        for other in self._others:
+            if getattr(other, "monitor", None) in self._keys and getattr(other, "mode", None) == "auto":
                 other.mode = "max"
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         """Raises now what would otherwise cost an epoch of training to find out."""
         if isinstance(self._data, Iterator) and (self.params or {}).get("epochs", 1) > 1:
             raise ValueError(f"{_READ_EACH_EPOCH} Received: {type(self._data).__name__}")
-        self._predict = self._prediction_function()
+        other_keys = [other._keys for other in self._others if isinstance(other, COCOEvaluationCallback)]
+        log_keys.check_callback(self._keys, other_keys, self.model)
+        self._predict, self._epoch_logs = self._prediction_function(), None
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        figures = self.evaluate()
+        epoch_logs, self._epoch_logs = self._logs_of_epoch(epoch), None
         if logs is not None:
-            logs.update({f"val_{key}": value for key, value in figures.items()})
-        if self._log_dir is not None:
-            self.report().write_tensorboard(self._log_dir, step=epoch)
+            logs.update(epoch_logs)
 
     def evaluate(self) -> dict[str, float]:
         """Scores the model as it is now. Outside `fit`, call `set_model` first."""
@@ -99,6 +105,24 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         """The full report on the latest evaluation."""
         return self.metric.report()
 
+    def _logs_of_epoch(self, epoch: int) -> dict[str, float]:
+        if self._epoch_logs is None:
+            with self._weights_for_validation():
+                self._epoch_logs = dict(zip(self._keys, self.evaluate().values(), strict=True))
+            if self._log_dir is not None:
+                self.report().write_tensorboard(self._log_dir, step=epoch)
+        return self._epoch_logs
+
+    @contextlib.contextmanager
+    def _weights_for_validation(self) -> Iterator[None]:
+        """Puts the averaged weights in the model where Keras's own validation would."""
+        with contextlib.ExitStack() as stack:
+            for other in self._others:
+                if isinstance(other, keras.callbacks.SwapEMAWeights) and not keras_internals.has_swapped_weights(other):
+                    other.on_test_begin()
+                    stack.callback(other.on_test_end)
+            yield
+
     def _batches(self) -> Iterator[Any]:
         data = self._data
         for batch in (data[index] for index in range(len(data))) if isinstance(data, keras.utils.PyDataset) else data:
@@ -114,8 +138,13 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
     def _prediction_function(self) -> Callable[[Any], Any]:
         emitted = predicted_format(self.model) or self._format
         if emitted != self._format and self._decode is None:
+            why = (
+                ""
+                if emitted == getattr(self.model, "bounding_box_format", emitted)
+                else " whatever format it was built with"
+            )
             raise ValueError(
-                f"The model predicts boxes as {emitted!r}, but `bounding_box_format` is {self._format!r}. "
+                f"The model predicts boxes as {emitted!r}{why}, but `bounding_box_format` is {self._format!r}. "
                 f"Use {emitted!r} for the data and the callback, or convert the boxes in `decode`."
             )
         return prediction_function(self.model)

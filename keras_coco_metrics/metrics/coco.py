@@ -1,49 +1,41 @@
 """The public metrics."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_coco_metrics.core import protocol as protocols
-from keras_coco_metrics.core.protocol import Figure, Protocol
-from keras_coco_metrics.core.tally import trimmed
-from keras_coco_metrics.metrics.base import COCOMetric, notes_on
-from keras_coco_metrics.metrics.findings import Analysis
+from keras_coco_metrics.core import settings as checks
+from keras_coco_metrics.core.defaults import AREA_RANGES
+from keras_coco_metrics.core.rules import Figure
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.metrics.base import BaseMetric
+from keras_coco_metrics.metrics.capacity import DEFAULT_CAPACITY
+from keras_coco_metrics.reporting.assembly import TallyViews
+from keras_coco_metrics.reporting.notes import notes_on
 from keras_coco_metrics.reporting.report import Report
 
 Numbers = Iterable[float] | None
 
 
-class _SingleFigure(COCOMetric):
-    """A metric for one area range and one cap."""
+class _SingleFigure(BaseMetric):
+    """A metric for one area range and one cap, in place of those in `settings`."""
 
     def __init__(
-        self,
-        measure: str,
-        class_ids: Iterable[int],
-        bounding_box_format: str,
-        area_range: Numbers,
-        max_detections: int | None,
-        name: str | None,
-        protocol_options: dict[str, Any],
-        options: dict[str, Any],
+        self, measure: str, settings: Settings, area_range: Numbers, cap: int | None, *arguments: Any, **options: Any
     ) -> None:
-        bounds = protocols.AREA_RANGES["all"] if area_range is None else protocols.area_range("area_range", area_range)
-        if max_detections is None:
-            max_detections = 20 if protocol_options["iou_type"] == "keypoints" else 100
-        cap = protocols.positive_integer("max_detections", max_detections)
-        protocol = Protocol.build(class_ids, area_ranges={"all": bounds}, max_detections=[cap], **protocol_options)
-        super().__init__(
-            protocol, [Figure(measure, measure, None, "all", cap)], bounding_box_format, name, False, **options
-        )
+        bounds = AREA_RANGES["all"] if area_range is None else checks.area_range("area_range", area_range)
+        cap = settings.max_detections[-1] if cap is None else checks.positive_integer("max_detections", cap)
+        settings = dataclasses.replace(settings, area_ranges={"all": bounds}, max_detections=(cap,))
+        super().__init__(settings, [Figure(measure, measure, None, "all", cap)], *arguments, **options)
 
     def get_config(self) -> dict[str, Any]:
-        protocol = self._scorer.protocol
+        settings = self._scorer.settings
         return super().get_config() | {
-            "area_range": list(protocol.area_ranges["all"]),
-            "max_detections": protocol.max_detections[0],
+            "area_range": list(settings.area_ranges["all"]),
+            "max_detections": settings.max_detections[0],
         }
 
 
@@ -58,9 +50,8 @@ class COCORecall(_SingleFigure):
         area_range: `(low, high)`, both inclusive, of the objects that count, in square pixels. By default all.
         max_detections: How many detections count for each image and class. By default 100, or 20 for keypoints.
         name: The metric's key in the logs.
-        iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
-        sigmas: For keypoints, the tolerance of each. By default COCO's 17.
-        **options: See `COCOMetric`.
+
+    The keyword-only arguments are those of `COCOMetrics`.
 
     Example:
 
@@ -81,10 +72,26 @@ class COCORecall(_SingleFigure):
         *,
         iou_type: str = "bbox",
         sigmas: Numbers = None,
-        **options: Any,
+        ignore_other_classes: bool = False,
+        image_size: Sequence[int] | None = None,
+        mask_threshold: float = 0.5,
+        categories_per_step: int | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+        dtype: Any = None,
     ) -> None:
-        settings = {"iou_type": iou_type, "iou_thresholds": iou_thresholds, "sigmas": sigmas}
-        super().__init__("AR", class_ids, bounding_box_format, area_range, max_detections, name, settings, options)
+        super().__init__(
+            "AR",
+            Settings.build(class_ids, iou_type, iou_thresholds, sigmas=sigmas, mask_threshold=mask_threshold),
+            area_range,
+            max_detections,
+            bounding_box_format,
+            name,
+            ignore_other_classes=ignore_other_classes,
+            image_size=image_size,
+            categories_per_step=categories_per_step,
+            capacity=capacity,
+            dtype=dtype,
+        )
 
 
 @keras.saving.register_keras_serializable("keras_coco_metrics")
@@ -114,22 +121,33 @@ class COCOMeanAveragePrecision(_SingleFigure):
         *,
         iou_type: str = "bbox",
         sigmas: Numbers = None,
-        **options: Any,
+        ignore_other_classes: bool = False,
+        image_size: Sequence[int] | None = None,
+        mask_threshold: float = 0.5,
+        categories_per_step: int | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+        dtype: Any = None,
     ) -> None:
-        settings = {
-            "iou_type": iou_type,
-            "iou_thresholds": iou_thresholds,
-            "recall_thresholds": recall_thresholds,
-            "sigmas": sigmas,
-        }
-        super().__init__("AP", class_ids, bounding_box_format, area_range, max_detections, name, settings, options)
+        super().__init__(
+            "AP",
+            Settings.build(class_ids, iou_type, iou_thresholds, recall_thresholds, None, None, sigmas, mask_threshold),
+            area_range,
+            max_detections,
+            bounding_box_format,
+            name,
+            ignore_other_classes=ignore_other_classes,
+            image_size=image_size,
+            categories_per_step=categories_per_step,
+            capacity=capacity,
+            dtype=dtype,
+        )
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"recall_thresholds": list(self._scorer.protocol.recall_thresholds)}
+        return super().get_config() | {"recall_thresholds": list(self._scorer.settings.recall_thresholds)}
 
 
 @keras.saving.register_keras_serializable("keras_coco_metrics")
-class COCOMetrics(COCOMetric):
+class COCOMetrics(BaseMetric):
     """All of COCO's summary figures from one matching pass. `result()` is a dict.
 
     Args:
@@ -144,7 +162,13 @@ class COCOMetrics(COCOMetric):
         sigmas: For keypoints, the tolerance of each. By default COCO's 17.
         class_names: A name for each of `class_ids`, for the report.
         confusion: Also match across classes, which the report's confusion matrix needs.
-        **options: See `COCOMetric`.
+        ignore_other_classes: Leave out rows whose class is not in `class_ids`, instead of raising an error.
+        image_size: `(height, width)` of all images, for relative box formats when `y_true` does not carry it.
+        mask_threshold: A pixel of a float mask is set if its value is above this.
+        categories_per_step: How many categories each iteration of the category loop takes. By default, as many
+            as fit a work budget. The results are the same.
+        capacity: The detections that the metric reserves room for under XLA, which cannot grow it within a pass.
+        dtype: The float type of the results, by default float64. They are computed in float64 in any case.
 
     Example:
 
@@ -168,25 +192,41 @@ class COCOMetrics(COCOMetric):
         sigmas: Numbers = None,
         class_names: Sequence[str] | None = None,
         confusion: bool = False,
-        **options: Any,
+        ignore_other_classes: bool = False,
+        image_size: Sequence[int] | None = None,
+        mask_threshold: float = 0.5,
+        categories_per_step: int | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+        dtype: Any = None,
     ) -> None:
         if class_names is not None and isinstance(class_ids, Iterator):
             class_ids = list(class_ids)  # read twice
-        protocol = Protocol.build(
-            class_ids, iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas
+        settings = Settings.build(
+            class_ids, iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas, mask_threshold
         )
         # Keras infers that "val_AP" should rise only if a metric is called "AP".
-        super().__init__(protocol, protocol.summary_figures(), bounding_box_format, name or "AP", confusion, **options)
+        super().__init__(
+            settings,
+            settings.summary_figures(),
+            bounding_box_format,
+            name or "AP",
+            confusion=confusion,
+            ignore_other_classes=ignore_other_classes,
+            image_size=image_size,
+            categories_per_step=categories_per_step,
+            capacity=capacity,
+            dtype=dtype,
+        )
         self._given_name = name
         self._class_names = None
         if class_names is not None:
             if (
                 isinstance(class_names, str | Mapping)
                 or not isinstance(class_names, Sized)
-                or len(class_names) != len(protocol.class_ids)
+                or len(class_names) != len(settings.class_ids)
             ):
                 raise ValueError(
-                    f"`class_names` must have one name for each of the {len(protocol.class_ids)} `class_ids`. "
+                    f"`class_names` must have one name for each of the {len(settings.class_ids)} `class_ids`. "
                     f"Received: {repr(class_names)[:200]}"
                 )
             self._class_names = [str(name) for _, name in sorted(zip(map(int, class_ids), class_names, strict=True))]
@@ -201,22 +241,23 @@ class COCOMetrics(COCOMetric):
         """Per-class figures, counts, F1, curves and more, for the images so far."""
         scorer = self._scorer
         # A copy, since the logs are written in place and the report reads them later.
-        tally = tf.nest.map_structure(lambda tensor: tf.constant(tensor.numpy()), trimmed(self._checked_tally()))
-        names = self._class_names or [str(class_id) for class_id in scorer.protocol.class_ids]
-        notes = list(notes_on(tally).values())
-        analysis = Analysis(tally, scorer.protocol, scorer.result_tables)
-        return Report(analysis.for_report(scorer.figures, scorer.summary(tally), list(names), notes))
+        tally = tf.nest.map_structure(lambda tensor: tf.constant(tensor.numpy()), self._checked_tally().trimmed())
+        names = self._class_names or [str(class_id) for class_id in scorer.settings.class_ids]
+        notes = list(notes_on(tally, scorer.settings).values())
+        views = TallyViews(tally, scorer.settings, scorer.result_tables)
+        return Report(views.findings(scorer.figures, scorer.summary(tally), list(names), notes))
 
     def get_config(self) -> dict[str, Any]:
-        protocol = self._scorer.protocol
+        settings = self._scorer.settings
         return super().get_config() | {
             "name": self._given_name,
-            "recall_thresholds": list(protocol.recall_thresholds),
-            "area_ranges": {name: list(bounds) for name, bounds in protocol.area_ranges.items()},
-            "max_detections": list(protocol.max_detections),
+            "recall_thresholds": list(settings.recall_thresholds),
+            "area_ranges": {name: list(bounds) for name, bounds in settings.area_ranges.items()},
+            "max_detections": list(settings.max_detections),
             "class_names": self._class_names and list(self._class_names),
-            "confusion": self._scorer.recipe.confusion,
+            "confusion": self._scorer.options.confusion,
         }
 
     def _present(self, figures: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(zip(self.result_keys, tf.unstack(figures, len(self.result_keys)), strict=True))
+        keys = self.result_keys
+        return dict(zip(keys, tf.unstack(tf.cast(figures, self.dtype), len(keys)), strict=True))

@@ -7,18 +7,18 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.tally import LENGTH_OF, Tally, trimmed
+from keras_coco_metrics.core.tally import LENGTH_OF, Tally
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-def once_for_all_replicas(function: Callable[[list[Any]], Result], value: Any) -> Result:
+def once_for_all_replicas(function: Callable[[list[Any]], Value], value: Any) -> Value:
     """Calls `function` once, with the `value` of each of this process's replicas in order."""
     context = tf.distribute.get_replica_context()
     if context is None or not tf.distribute.has_strategy():
         return function([value])
 
-    def merged(strategy: tf.distribute.Strategy, boxes: Any) -> Result:
+    def merged(strategy: tf.distribute.Strategy, boxes: Any) -> Value:
         return function([box.value for box in strategy.experimental_local_results(boxes)])
 
     # In a box, or `merge_call` would take the value apart and fold equal parts into one.
@@ -43,16 +43,18 @@ def gather(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Tensor:
 def gather_tallies(strategy: tf.distribute.Strategy, tally: Tally) -> list[Tally]:
     """Every worker's trimmed tally."""
     workers = _workers(strategy)
-    *counts, lengths = (tf.unstack(gather(strategy, count[None]), workers) for count in tally[:-1])
+    counts = tf.nest.map_structure(lambda count: gather(strategy, count[None]), tally._replace(logs={}))
     logs = {}
-    for name, log in trimmed(tally).logs.items():
+    for name, log in tally.trimmed().logs.items():
         # With one spare row each, since collectives cannot gather nothing.
         rows = gather(strategy, tf.pad(log, [[0, 1], *[[0, 0]] * (log.shape.rank - 1)]))
-        logs[name] = tf.split(rows, tf.stack(lengths)[:, LENGTH_OF[name]] + 1, num=workers)
-    each = zip(*counts, lengths, strict=True)
-    return [
-        trimmed(Tally._make([*fields, {name: logs[name][index] for name in logs}])) for index, fields in enumerate(each)
-    ]
+        logs[name] = tf.split(rows, counts.lengths[:, LENGTH_OF[name]] + 1, num=workers)
+
+    def of_worker(index: int) -> Tally:
+        own = tf.nest.map_structure(lambda count: count[index], counts)
+        return own._replace(logs={name: parts[index] for name, parts in logs.items()}).trimmed()
+
+    return [of_worker(index) for index in range(workers)]
 
 
 def settings_differ(strategy: tf.distribute.Strategy, settings: dict[str, Any]) -> tf.Tensor:

@@ -28,6 +28,10 @@ NO_FAULTS = np.full(len(MESSAGES), -np.inf)
 _MARKED = re.compile(r"<kcm>(.*)</kcm>")
 
 
+class OutOfRoom(ValueError):
+    """Compiled steps have filled the room reserved for them, and found no other fault."""
+
+
 class Check(NamedTuple):
     fault: str  # a key of MESSAGES
     bad: tf.Tensor  # bool
@@ -83,11 +87,10 @@ def recorded(record: tf.Tensor) -> list[Check]:
 
 
 def raise_recorded(record: np.ndarray) -> None:
-    for message, value in zip(MESSAGES.values(), record, strict=True):
+    for (fault, message), value in zip(MESSAGES.items(), record, strict=True):
         if value > -np.inf:
-            raise ValueError(
-                f"{message} {value:.15g}. This came up in an XLA-compiled step; `reset_state()` clears it."
-            )
+            error = OutOfRoom if fault == "capacity" else ValueError
+            raise error(f"{message} {value:.15g}. This came up in an XLA-compiled step; `reset_state()` clears it.")
 
 
 def _listing(check: Check) -> tf.Tensor:

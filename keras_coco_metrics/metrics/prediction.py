@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
@@ -22,8 +23,19 @@ def prediction_function(model: keras.Model) -> Callable[[Any], Any]:
 
 
 def predicted_format(model: keras.Model) -> str | None:
-    """The format of the model's boxes, if it says."""
-    return getattr(_decoder(model), "bounding_box_format", None)
+    """The format of the model's boxes, if it is a detector that says."""
+    decoder_format = getattr(_decoder(model), "bounding_box_format", None)
+    stated = decoder_format and getattr(model, "bounding_box_format", decoder_format)
+    return "yxyx" if stated not in (None, "yxyx") and _always_gives_yxyx(model) else stated
+
+
+def _always_gives_yxyx(model: keras.Model) -> bool:
+    """KerasHub's D-FINE does, whatever format it states. It is asked to decode one box, in case that gets mended."""
+    if not any(kind.__name__ == "DFineObjectDetector" for kind in type(model).__mro__):
+        return False
+    heads = {"logits": keras.ops.full([1, 1, 1], 9.0), "pred_boxes": keras.ops.array([[[0.25, 0.5, 0.25, 0.75]]])}
+    found = model.decode_predictions(heads, keras.ops.zeros([1, 8, 8, 3]))
+    return np.allclose(keras.ops.convert_to_numpy(found["boxes"])[0, 0], [1, 1, 7, 3])
 
 
 def _decoder(model: keras.Model) -> Any:

@@ -1,24 +1,37 @@
 """Runs the core on a stored tally: eagerly, in a graph, under XLA, and across replicas and workers."""
 
-import dataclasses
-import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core import tally as tallies
-from keras_coco_metrics.core.protocol import Figure, Protocol
+from keras_coco_metrics.core import counting
+from keras_coco_metrics.core.counting import TallyOptions
+from keras_coco_metrics.core.lanes import MatchTables
+from keras_coco_metrics.core.rules import Figure
+from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.shapes import DYNAMIC, STATIC
-from keras_coco_metrics.core.summarize import Summary, size_needed, summarize
-from keras_coco_metrics.core.tables import MatchTables, ResultTables, match_tables, result_tables
-from keras_coco_metrics.core.tally import DETECTIONS, Recipe, Tally
-from keras_coco_metrics.metrics import distribution, faults, runtime
-from keras_coco_metrics.metrics.batches import Reading, read_batch
-from keras_coco_metrics.metrics.inputs import PACKED_WIDTHS, Inputs, never_empty, slices
+from keras_coco_metrics.core.summarize import Sizes, Summary, compiled_figures_function, summary_function
+from keras_coco_metrics.core.tables import match_tables, result_tables
+from keras_coco_metrics.core.tally import DETECTIONS, Tally, merge
+from keras_coco_metrics.core.tensorflow_internals import in_xla
+from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
+from keras_coco_metrics.metrics import capacity as capacities
+from keras_coco_metrics.metrics import distribution, faults, state_file
+from keras_coco_metrics.metrics.inputs import (
+    Inputs,
+    detection_rows,
+    form_of,
+    has_image_ids,
+    input_specs,
+    never_empty,
+    padded_shape,
+    slices,
+)
+from keras_coco_metrics.metrics.locking import StateLock
+from keras_coco_metrics.metrics.reading import InputOptions, read_batch
 from keras_coco_metrics.metrics.store import Store
-from keras_coco_metrics.metrics.tracing import SharedFunction
 
 # Running figures are exact up to this many detections. After that they are renewed each time the log has grown
 # by this factor, which keeps their total cost in proportion to one exact result.
@@ -28,95 +41,132 @@ RENEWAL_FACTOR = 4
 SLICE_DETECTIONS = 2**19
 
 
+class CompiledUpdate(NamedTuple):
+    """What a step that is being traced for XLA adds to each kind of log."""
+
+    most: list[tf.Tensor]  # known when it compiles
+    lengths: tf.Tensor
+
+
 class Scorer:
     def __init__(
-        self, protocol: Protocol, figures: Sequence[Figure], reading: Reading, recipe: Recipe, capacity: int
+        self, settings: Settings, figures: Sequence[Figure], reading: InputOptions, options: TallyOptions, capacity: int
     ) -> None:
-        self.protocol, self.figures = protocol, figures
-        self.reading, self.recipe, self.capacity = reading, recipe, capacity
+        self.settings, self.figures = settings, figures
+        self.reading, self.options, self.capacity = reading, options, capacity
         self._strategy = distribution.multi_worker_strategy()
+        self._compiled_update: CompiledUpdate | None = None
+        self.lock = StateLock()
         with tf.init_scope():
-            self.match_tables, self.result_tables = match_tables(protocol), result_tables(protocol, figures)
-            self.store = Store.create(tallies.empty(protocol, recipe), len(figures))
-        self.update_function = SharedFunction(update_state, (reading, recipe), (self.match_tables, self.store))
-        self.result_function = SharedFunction(result, (), self.result_tables)
+            with on_cpu():
+                self.match_tables, self.result_tables = match_tables(settings), result_tables(settings, figures)
+            self.store = Store.create(counting.empty(settings, options), len(figures))
+        bound = self.match_tables, self.store
+        self.update_function = SharedFunction(update_state, (reading, options), bound, _specs)
+        self._xla_update_function = SharedFunction(update_state_in_xla, (reading, options), bound, _specs, for_xla=True)
+        self._xla_figures_function = compiled_figures_function(settings.rules, self.result_tables)
+        self._reset_function = SharedFunction(reset_state, (), self.store, lambda store, nothing: (store, nothing))
+        self.result_function = summary_function(settings.rules, self.result_tables)
 
     def update(self, inputs: Inputs) -> None:
         distribution.once_for_all_replicas(self._update, inputs)
 
-    def settings(self) -> dict[str, Any]:
-        """What must be equal for two tallies to merge, as it reads back from JSON."""
-        settings = dataclasses.asdict(self.protocol) | {
-            "area_ranges": list(self.protocol.area_ranges.items()),  # their order matters
-            "measure": "precision" if self.recipe.precision else "recall",
-            "confusion": self.recipe.confusion,
-            "mask_threshold": self.reading.mask_threshold if self.protocol.iou_type == "segm" else None,
-        }
-        return json.loads(json.dumps(settings))
+    def reset(self) -> None:
+        self.lock.run(self.store.reset if in_xla() else lambda: self._reset_function(()))
+
+    def add(self, shards: list[Tally]) -> None:
+        """Appends other metrics' tallies, unless an image would be counted twice."""
+
+        def add() -> None:
+            with on_cpu():
+                faults.assert_none([faults.counted_twice([self.store.read(), *shards])])
+            for shard in shards:
+                self.store.append_shard(shard.trimmed())
+
+        self.lock.run(add)
+
+    def settings_record(self) -> dict[str, Any]:
+        return state_file.settings_record(self.settings, self.options)
 
     def tally(self, all_workers: bool = True) -> Tally:
-        """Everything scored so far. Raises for a fault that a compiled step recorded."""
-        tally, record, checks = self.store.read(), self.store.faults.read_value(), []
+        """Everything scored so far. Raises for a fault that a compiled step recorded, or if it ran out of room."""
+        tally, record = self.lock.run(lambda: (self.store.read(), self.store.faults.read_value()))
+        checks = []
         if all_workers and self._strategy is not None:
-            differ = distribution.settings_differ(self._strategy, self.settings())
+            differ = distribution.settings_differ(self._strategy, self.settings_record())
             with tf.control_dependencies(
                 [faults.assert_none([faults.Check("settings", differ, tf.range(tf.size(differ)))])]
             ):
                 shards = distribution.gather_tallies(self._strategy, tf.nest.map_structure(tf.identity, tally))
             record = tf.reduce_max(distribution.gather(self._strategy, record[None]), axis=0)
-            tally, checks = tallies.merge(shards), [faults.counted_twice(shards)]
+            with on_cpu():
+                tally, checks = merge(*shards), [faults.counted_twice(shards)]
         if tf.executing_eagerly():
             faults.raise_recorded(record.numpy())
             if checks:
                 faults.assert_none(checks)
             return tally
         with tf.control_dependencies([faults.assert_none([*checks, *faults.recorded(record)])]):
-            return tally._replace(found=tf.identity(tally.found))
+            return tally._replace(totals=tf.nest.map_structure(tf.identity, tally.totals))
+
+    def make_room(self) -> None:
+        """After a pass that ran out of room. XLA compiles its step again for the new sizes."""
+        self.lock.run(lambda: self.store.reserve(capacities.rooms_after_overflow(self.store.tally.lengths.numpy())))
 
     def summary(self, tally: Tally) -> Summary:
         return Summary(*self.result_function(tally))
 
     def exact_figures(self) -> tf.Tensor:
-        if not runtime.in_xla():
+        if not in_xla():
             return self.summary(self.tally()).figures
+        self._reserve(with_images=False)
         with tf.init_scope():
-            self._reserve(with_images=False)
-            sizes = int(size_needed(self.store.rooms())) + 1
+            sizes = capacities.result_sizes(self.store.rooms().numpy())
         return self._unless_faulty(self._compiled_figures(sizes))
 
     def running_figures(self) -> tf.Tensor:
-        """Cheap on every step: exact at first, and then allowed to lag. It covers this worker only."""
-        in_xla, store = runtime.in_xla(), self.store
-        if in_xla:
-            self._reserve(with_images=False)
-        logged = tf.cast(store.tally.lengths[DETECTIONS], tf.float64)
-        last = store.running.read_value()
+        """Cheap on every step: exact for the first batch and for small logs, then lagging. For this worker only."""
+        store, size = self.store, None
+        lengths, renewed_at = store.tally.lengths.read_value(), store.running_at.read_value()
+        logged = lengths[DETECTIONS]
+        if in_xla():
+            size, due = self._compiled_running_size(lengths)
+        else:
+            due = (logged <= ALWAYS_EXACT) | (logged >= renewed_at * RENEWAL_FACTOR)
 
         def renew() -> tf.Tensor:
-            figures = self._compiled_figures(sizes=1) if in_xla else self.summary(store.read()).figures
-            return tf.concat([figures, [logged]], axis=0)
+            figures = self.summary(store.read()).figures if size is None else self._compiled_figures([size])
+            store.running.assign(figures, read_value=False)
+            store.running_at.assign(logged, read_value=False)
+            return figures
 
-        # XLA would have to compile each larger size of log, so there the figures stop at the smallest.
-        due = (
-            size_needed(store.tally.lengths) == 0
-            if in_xla
-            else (logged <= ALWAYS_EXACT) | (logged >= last[-1] * RENEWAL_FACTOR)
-        )
-        running = tf.cond(
-            due | (not self.recipe.precision),
-            renew,
-            lambda: tf.where(last[-1] > 0, last, np.float64(-1)),  # no figures yet, if the first batch was too large
-        )
-        store.running.assign(running, read_value=False)
-        return self._unless_faulty(running[:-1])
+        def keep() -> tf.Tensor:
+            return tf.where(renewed_at > 0, store.running, np.float64(-1))
+
+        return self._unless_faulty(tf.cond(due, renew, keep) if self.options.precision else renew())
+
+    def _compiled_running_size(self, lengths: tf.Tensor) -> tuple[Sizes, tf.Tensor]:
+        """The one size of log to compile for, since each costs seconds, and whether a renewal is due.
+
+        That size holds the step's own batch, so that the first after a reset is exact, as `test_on_batch` needs.
+        """
+        self._reserve(with_images=False)
+        small, update = tf.reduce_all(lengths <= capacities.SMALLEST), self._compiled_update
+        if update is None or update.lengths.graph is not tf.compat.v1.get_default_graph():
+            return capacities.SMALLEST, small
+        size = [tf.maximum(*rows) for rows in zip(update.most, capacities.SMALLEST, strict=True)]
+        return size, small | tf.reduce_all(lengths == update.lengths)
 
     def _update(self, batches: list[Inputs]) -> None:
         self._strategy = self._strategy or distribution.multi_worker_strategy()
-        if runtime.in_xla():
+        if in_xla():
             for inputs in batches:
-                self._update_in_xla(never_empty(inputs))
-            return
-        form = (len(batches), *(_form(*entry) for entry in batches[0].items()))
+                self._update_in_xla(never_empty(inputs, self.settings.geometry))
+        else:
+            self.lock.run(lambda: self._update_in_graph(batches), inputs=batches)
+
+    def _update_in_graph(self, batches: list[Inputs]) -> None:
+        form = (len(batches), form_of(batches[0]))
         if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
             with self.store.undone_on_error():
                 for part in parts:
@@ -125,41 +175,64 @@ class Scorer:
             self.update_function(batches, form)
 
     def _update_in_xla(self, inputs: Inputs) -> None:
-        with tf.name_scope("read_inputs"):
-            batch, checks = read_batch(inputs, self.reading, self.match_tables, STATIC)
-        self._reserve(with_images=batch.image_id is not None)
-        tally = tallies.build(batch, self.match_tables, self.recipe, STATIC)
-        with tf.name_scope("store"):
-            self.store.append_in_xla(tally, checks)
+        self._reserve(with_images=has_image_ids(inputs), batch=detection_rows(inputs))
+        lengths = self._xla_update_function([inputs], form_of(inputs))
+        images, width = tf.unstack(padded_shape(inputs))
+        self._compiled_update = CompiledUpdate([images, images * width, images * width], lengths)
 
-    def _reserve(self, with_images: bool) -> None:
-        if self.recipe.precision or with_images:
-            self.store.reserve(self.capacity)
+    def _reserve(self, with_images: bool, batch: int | None = None) -> None:
+        """One `batch` of that many detections fits in any case."""
+        if self.options.precision or with_images:
+            images, *others = capacities.rooms_for(self.capacity)
+            self.store.reserve([images, *(max(room, batch or 0) for room in others)])
 
-    def _compiled_figures(self, sizes: int) -> tf.Tensor:
-        tally = self.store.read()
-        figures = summarize(tally, self.result_tables, sizes).figures
-        return tf.where((size_needed(tally.lengths) < sizes) | (not self.recipe.precision), figures, np.float64(np.nan))
+    def _compiled_figures(self, sizes: Sequence[Sizes]) -> tf.Tensor:
+        rows = [[tf.convert_to_tensor(count) for count in size] for size in sizes]
+        return self._xla_figures_function((self.store.read(), rows), len(sizes))
 
     def _unless_faulty(self, figures: tf.Tensor) -> tf.Tensor:
         return tf.where(tf.reduce_any(self.store.faults > -np.inf), np.float64(np.nan), figures)
 
 
-def update_state(reading: Reading, recipe: Recipe, bound: tuple[MatchTables, Store], batches: list[Inputs]) -> None:
+def update_state(
+    reading: InputOptions, options: TallyOptions, bound: tuple[MatchTables, Store], batches: list[Inputs]
+) -> None:
     """The traced update: one batch, or one for each replica. If any is refused, nothing is stored."""
     tables, store = bound
-    with tf.name_scope("read_inputs"):
+    with tf.name_scope("read_inputs"), on_cpu():
         read = [read_batch(inputs, reading, tables, DYNAMIC) for inputs in batches]
         accepted = faults.assert_none([check for _, checks in read for check in checks])
-    built = [tallies.build(batch, tables, recipe, DYNAMIC) for batch, _ in read]
-    with tf.name_scope("store"), tf.control_dependencies([accepted]):
-        store.append(built[0] if len(built) == 1 else tallies.merge(built))
+    for batch, _ in read:
+        if batch.image_id is not None:
+            with tf.name_scope("repeats"), tf.control_dependencies([accepted]):
+                batch = batch.only(store.first_sightings(batch))
+        with on_cpu():
+            tally = counting.count(batch, tables, options, DYNAMIC)
+        with tf.name_scope("store"), tf.control_dependencies([accepted]):
+            store.append(tally)
 
 
-def result(tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
-    """The traced result."""
-    return list(summarize(tally, tables))
+def update_state_in_xla(
+    reading: InputOptions, options: TallyOptions, bound: tuple[MatchTables, Store], batches: list[Inputs]
+) -> tf.Tensor:
+    """The same for one batch, with static shapes and nothing refused. Gives the lengths that it added."""
+    (tables, store), (inputs,) = bound, batches
+    with tf.name_scope("read_inputs"):
+        batch, checks = read_batch(inputs, reading, tables, STATIC)
+    if batch.image_id is not None:
+        with tf.name_scope("repeats"):
+            batch = batch.only(store.first_sightings(batch))
+    tally = counting.count(batch, tables, options, STATIC)
+    with tf.name_scope("store"):
+        store.append_in_xla(tally, checks)
+    return tally.lengths
 
 
-def _form(key: str, value: tf.Tensor) -> tuple[Any, ...]:
-    return key, value.dtype, value.shape[2] if key in PACKED_WIDTHS else None
+def reset_state(store: Store, _: tuple[()]) -> None:
+    """The traced reset."""
+    store.reset()
+
+
+def _specs(bound: tuple[MatchTables, Store], batches: list[Inputs]) -> Any:
+    tables, store = bound
+    return (tables.specs(), store), [input_specs(inputs) for inputs in batches]

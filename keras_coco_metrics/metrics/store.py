@@ -1,122 +1,171 @@
 """A tally held in variables, whose logs are appended to in place."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.tally import IMAGES, LENGTH_OF, Tally, placed_after
-from keras_coco_metrics.metrics import faults, runtime
-from keras_coco_metrics.metrics.tracing import open_shape
-
-DEFAULT_CAPACITY = 12_000_000  # an epoch of COCO train at 100 detections an image
-DETECTIONS_PER_IMAGE = 8  # the image log reserves one row for this many detections
-MIN_IMAGES = 2**16
+from keras_coco_metrics.core.batch import Batch
+from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
+from keras_coco_metrics.core.tally import IMAGES, KINDS, LENGTH_OF, ImageRows, Tally
+from keras_coco_metrics.core.tensorflow_internals import in_xla, plain_variable, read_without_copy
+from keras_coco_metrics.core.tracing import any_size, fixed_width, with_paths
+from keras_coco_metrics.metrics import capacity, faults, repeats
 
 
 class Store(NamedTuple):
     tally: Tally  # of variables
+    seen: tf.Variable  # the table of `repeats`, with every fingerprint in the log of images
     faults: tf.Variable  # see `faults.as_record`
-    running: tf.Variable  # [figures + 1] float64: the last running figures, and the logged detections behind them
+    running: tf.Variable  # [figures] float64: the last running figures
+    running_at: tf.Variable  # [] int64: the logged detections behind them
 
     @classmethod
     def create(cls, empty: Tally, figures: int) -> "Store":
-        values = cls(empty, tf.constant(faults.NO_FAULTS), tf.zeros([figures + 1], tf.float64))
+        seen, running = repeats.cleared(0), tf.zeros([figures], tf.float64)
+        values = cls(empty, seen, tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64))
+        specs = cls(empty.specs(), any_size(seen), fixed_width(values.faults), any_size(running), tf.TensorSpec([]))
         leaves = [
-            runtime.plain_variable(value, open_shape(value, path[-1]), str(path[-1]))
-            for path, value in runtime.flatten_with_paths(values)
+            plain_variable(value, spec.shape, str(path[-1]))
+            for (path, value), spec in zip(with_paths(values), tf.nest.flatten(specs), strict=True)
         ]
         return tf.nest.pack_sequence_as(values, leaves)
 
     def reset(self) -> None:
         """The logs keep their room, which a compiled step relies on."""
-        for variable in (*self.tally[:-1], self.running):
-            variable.assign(tf.zeros_like(variable))
+        for variable in (*self._counters(), self.seen, self.running, self.running_at):
+            _clear(variable)
         self.faults.assign(faults.NO_FAULTS)
 
     def read(self) -> Tally:
-        """The current tally, without copying the logs."""
-        logs = {
-            name: log.read_value() if runtime.in_xla() else log.read_value_no_copy()
-            for name, log in self.tally.logs.items()
-        }
-        return Tally._make([*(variable.read_value() for variable in self.tally[:-1]), logs])
+        """The current tally, without copying anything large."""
+        return tf.nest.map_structure(read_without_copy, self.tally)
 
     @contextlib.contextmanager
     def undone_on_error(self) -> Iterator[None]:
-        """Logs are only ever appended to, so restoring the counts and lengths restores the state."""
-        before = [variable.read_value() for variable in self.tally[:-1]]
+        """Logs are only ever appended to, so restoring the totals and lengths restores the tally."""
+        before = [variable.read_value() for variable in self._counters()]
         try:
             yield
         except BaseException:
-            for variable, value in zip(self.tally[:-1], before, strict=True):
+            for variable, value in zip(self._counters(), before, strict=True):
                 variable.assign(value)
+            repeats.enter(self.seen, self._start_seen_again(repeats.slots_in(self.seen)))
             raise
+
+    def first_sightings(self, batch: Batch) -> tf.Tensor:
+        """Which of a batch's images are new. They then count as seen, so the batch must be appended."""
+        if batch.counted is None:
+            return self._see(batch.fingerprint)
+        return self._see(tf.where(batch.counted, batch.fingerprint, np.int64(NO_FINGERPRINT)))
 
     def append(self, tally: Tally) -> None:
         """Adds a trimmed tally. Logs grow by half when full."""
         starts = self.tally.lengths.read_value()
-        begin, end = tf.split(starts, 3), tf.split(starts + tally.lengths, 3)
+        begin, end = tf.split(starts, len(KINDS)), tf.split(starts + tally.lengths, len(KINDS))
         needed = {name: end[LENGTH_OF[name]] for name in tally.logs}
         if needed:
-            full = tf.reduce_any(tf.concat(list(needed.values()), 0) > tf.stack([self._room(name) for name in needed]))
+            one_of_each_kind = {LENGTH_OF[name]: name for name in needed}.values()
+            rooms = tf.stack([self._room(name) for name in one_of_each_kind])
+            full = tf.reduce_any(tf.concat([needed[name] for name in one_of_each_kind], 0) > rooms)
             tf.cond(
                 full, lambda: self._grow({name: rows[0] for name, rows in needed.items()}, slack=True), lambda: None
             )
-        for name, rows in placed_after(tally, starts).items():
-            handle, one = self.tally.logs[name].handle, np.ones(1, np.int64)
-            tf.raw_ops.ResourceStridedSliceAssign(
-                ref=handle, begin=begin[LENGTH_OF[name]], end=needed[name], strides=one, value=rows
-            )
+        for name, rows in tally.logs_after(starts).items():
+            _write(self.tally.logs[name], begin[LENGTH_OF[name]], needed[name], rows)
         self._add_counts(tally)
 
+    def append_shard(self, shard: Tally) -> None:
+        """Adds the trimmed tally of another metric."""
+        self._see(ImageRows.of(shard.logs["images"]).fingerprint)
+        self.append(shard)
+
     def append_in_xla(self, tally: Tally, checks: list[faults.Check]) -> None:
-        """Adds a tally unless a check failed. XLA drops writes past the reserved room, so that is a fault too."""
-        accepted = tf.cast(tf.reduce_all(faults.as_record(checks) == -np.inf), tf.int64)
-        tally = Tally._make([*(count * accepted for count in tally[:-1]), tally.logs])
+        """Adds a tally and records the checks that failed.
+
+        XLA drops writes past the reserved room, so that is a fault too. The lengths go on, and tell what was needed.
+        """
         starts = self.tally.lengths.read_value()
-        for name, rows in placed_after(tally, starts).items():
-            kind = LENGTH_OF[name]
-            self.tally.logs[name].scatter_update(
-                tf.IndexedSlices(rows, starts[kind] + tf.range(tf.shape(rows, tf.int64)[0]))
-            )
-            end = starts[kind] + tally.lengths[kind]
-            checks = [
-                *checks,
-                faults.Check("capacity", end > self._room(name), end * (DETECTIONS_PER_IMAGE if kind == IMAGES else 1)),
-            ]
+        for name, rows in tally.logs_after(starts).items():
+            place = starts[LENGTH_OF[name]] + tf.range(tf.shape(rows, tf.int64)[0])
+            self.tally.logs[name].scatter_update(tf.IndexedSlices(rows, place))
         self._add_counts(tally)
-        self.faults.assign(tf.maximum(self.faults, faults.as_record(checks)))
+        ends = starts + tally.lengths
+        fits = faults.Check("capacity", tf.reduce_any(ends > self.rooms()), capacity.capacity_for(ends))
+        self.faults.assign(tf.maximum(self.faults, faults.as_record([*checks, fits])))
 
     def rooms(self) -> tf.Tensor:
         """The most that `Tally.lengths` can reach before a log has to grow."""
         room = {LENGTH_OF[name]: self._room(name) for name in self.tally.logs}
-        return tf.stack([room.get(kind, np.int64(0)) for kind in range(3)])
+        return tf.stack([room.get(kind, np.int64(0)) for kind in KINDS])
 
-    def reserve(self, capacity: int) -> None:
-        """Gives the logs the fixed room that XLA needs."""
-        images = max(-(-capacity // DETECTIONS_PER_IMAGE), MIN_IMAGES)
+    def reserve(self, rooms: Sequence[int]) -> None:
+        """Gives each kind of log the fixed room that XLA needs, unless it has more."""
         with tf.init_scope():
-            self._grow(
-                {name: images if LENGTH_OF[name] == IMAGES else capacity for name in self.tally.logs}, slack=False
-            )
+            self._grow({name: rooms[LENGTH_OF[name]] for name in self.tally.logs}, slack=False)
+            if repeats.slots_in(self.seen) < (slots := repeats.SLOTS_PER_IMAGE * self._room("images")):
+                repeats.enter(self.seen, self._start_seen_again(slots))
+
+    def _see(self, fingerprints: tf.Tensor) -> tf.Tensor:
+        images, slots = self.tally.lengths[IMAGES] + tf.size(fingerprints, tf.int64), repeats.slots_in(self.seen)
+        if in_xla():
+            full = images > slots  # only when the log of images has long run out of room
+            return repeats.enter(self.seen, tf.where(full, np.int64(NO_FINGERPRINT), fingerprints)) | full
+        least = repeats.SLOTS_PER_IMAGE * images
+        earlier = tf.cond(least > slots, lambda: self._start_seen_again(2 * least), lambda: fingerprints[:0])
+        return repeats.enter(self.seen, tf.concat([earlier, fingerprints], axis=0))[tf.size(earlier) :]
+
+    def _start_seen_again(self, slots: tf.Tensor) -> tf.Tensor:
+        """Empties the table at this size, and gives the fingerprints that have to be entered again."""
+        self.seen.assign(repeats.cleared(slots), read_value=False)
+        log = read_without_copy(self.tally.logs["images"])[: self.tally.lengths[IMAGES]]
+        return ImageRows.of(log).fingerprint
+
+    def _counters(self) -> list[tf.Variable]:
+        return [*self.tally.totals, self.tally.extremes, self.tally.lengths]
 
     def _add_counts(self, tally: Tally) -> None:
-        for variable, count in zip(self.tally[:-1], tally[:-1], strict=True):
-            variable.assign_add(count, read_value=False)
+        for variable, count in zip(self.tally.totals, tally.totals, strict=True):
+            if isinstance(count, tf.IndexedSlices):
+                tf.raw_ops.ResourceScatterAdd(resource=variable.handle, indices=count.indices, updates=count.values)
+            else:
+                variable.assign_add(count, read_value=False)
+        self.tally.lengths.assign_add(tally.lengths, read_value=False)
+        self.tally.extremes.assign(tf.maximum(self.tally.extremes, tally.extremes), read_value=False)
 
     def _room(self, name: str) -> tf.Tensor:
-        return tf.raw_ops.VariableShape(input=self.tally.logs[name].handle, out_type=tf.int64)[0]
+        return _shape(self.tally.logs[name])[0]
 
     def _grow(self, needed: dict[str, tf.Tensor | int], slack: bool) -> None:
         for name, rows in needed.items():
             log, room = self.tally.logs[name], self._room(name)
             extra = tf.maximum(rows - room, room // 2 if slack else 0)
 
-            def grow(log: tf.Variable = log, extra: tf.Tensor = extra) -> None:
-                padding = [[0, extra], *[[0, 0]] * (log.shape.rank - 1)]
-                log.assign(tf.pad(log.read_value_no_copy(), tf.convert_to_tensor(padding, tf.int64)), read_value=False)
+            def grow(log: tf.Variable = log, room: tf.Tensor = room, extra: tf.Tensor = extra) -> None:
+                # The new rows are left as the system hands them over, so they take no memory until they are filled.
+                filled, shape = read_without_copy(log), tf.cast([room + extra, *log.shape[1:]], tf.int32)
+                log.assign(tf.raw_ops.Empty(shape=shape, dtype=log.dtype), read_value=False)
+                _write(log, np.zeros(1, np.int64), room[None], filled)
 
             tf.cond(rows > room, grow, lambda: None)
+
+
+def _shape(variable: tf.Variable) -> tf.Tensor:
+    return tf.raw_ops.VariableShape(input=variable.handle, out_type=tf.int64)
+
+
+def _write(log: tf.Variable, begin: tf.Tensor, end: tf.Tensor, rows: tf.Tensor) -> None:
+    tf.raw_ops.ResourceStridedSliceAssign(
+        ref=log.handle, begin=begin, end=end, strides=np.ones(1, np.int64), value=rows
+    )
+
+
+def _clear(variable: tf.Variable) -> None:
+    """In place, since a second copy of the totals of many classes would be large."""
+    zero = tf.zeros([], variable.dtype)
+    if variable.shape.rank == 0:
+        variable.assign(zero, read_value=False)
+    else:
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=tf.range(_shape(variable)[0]), updates=zero)

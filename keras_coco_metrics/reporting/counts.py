@@ -81,7 +81,7 @@ class Ranking:
         return self.curve[self.curve.f1.argmax()]
 
 
-class Tally:
+class OutcomeCounter:
     """The outcomes at one IoU threshold, counted overall, by class and by image."""
 
     def __init__(self, outcomes: Outcomes, class_objects: np.ndarray, image_objects: np.ndarray) -> None:

@@ -1,27 +1,23 @@
 """A report as events for TensorBoard's Scalars and PR Curves dashboards."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.pr_curve.summary import raw_data_pb
 
-from keras_coco_metrics.data.writing import StrPath
+from keras_coco_metrics.formats.writing import StrPath
+from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.counts import UNDEFINED, Ranking
 from keras_coco_metrics.reporting.text import commonest
-
-if TYPE_CHECKING:
-    from keras_coco_metrics.reporting.report import Report
 
 CURVE_POINTS = 201
 
 
-def write(report: Report, logdir: StrPath, step: int, max_curves: int | None) -> None:
+def write(report: Analyses, logdir: StrPath, step: int, max_curves: int | None) -> None:
     summary = tf.compat.v1.Summary()
     for tag, value in _scalars(report):
         if value != UNDEFINED:
@@ -38,7 +34,7 @@ def write(report: Report, logdir: StrPath, step: int, max_curves: int | None) ->
         raise OSError(f"Cannot write TensorBoard events to {os.fspath(logdir)!r}: {error.message}") from error
 
 
-def _scalars(report: Report) -> Iterator[tuple[str, float]]:
+def _scalars(report: Analyses) -> Iterator[tuple[str, float]]:
     for key, value in report.summary.items():
         yield f"coco/{key}", value
     headline = next(iter(report.summary))
@@ -46,9 +42,9 @@ def _scalars(report: Report) -> Iterator[tuple[str, float]]:
         yield f"coco_class_{headline}/{_class_tag(row)}", row[headline]
 
 
-def _curves(report: Report, limit: int | None) -> Iterator[tf.compat.v1.Summary]:
-    tally = report.tally()
-    thresholds = _thresholds(tally.overall)
+def _curves(report: Analyses, limit: int | None) -> Iterator[tf.compat.v1.Summary]:
+    counter = report.counter()
+    thresholds = _thresholds(counter.overall)
     description = f"At IoU {report.default_iou:.2f}. Thresholds 0 to 1 stand for scores {thresholds[0]:.4g} to"
     description += f" {thresholds[-1]:.4g}. Detection has no true negatives."
 
@@ -66,11 +62,11 @@ def _curves(report: Report, limit: int | None) -> Iterator[tf.compat.v1.Summary]
             description=description,
         )
 
-    yield curve("coco/all_classes", tally.overall)
+    yield curve("coco/all_classes", counter.overall)
     for label in commonest(report.per_class, limit):
         row = report.per_class[label]
         if row["objects"]:
-            yield curve(f"coco_class_curves/{_class_tag(row)}", tally.classes[label])
+            yield curve(f"coco_class_curves/{_class_tag(row)}", counter.classes[label])
 
 
 def _thresholds(ranking: Ranking) -> np.ndarray:

@@ -1,38 +1,27 @@
 """A report as plain rows and documents, and those as JSON and CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from keras_coco_metrics.reporting.analyses import Analyses, Row, rows
 from keras_coco_metrics.reporting.text import printable
 
-if TYPE_CHECKING:
-    from keras_coco_metrics.reporting.report import Report
 
-Row = dict[str, Any]
-
-
-def rows(columns: Mapping[str, Sequence[Any]]) -> list[Row]:
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-
-
-def class_rows(report: Report, score: float | None = None, iou: float | None = None) -> list[Row]:
+def class_rows(report: Analyses, score: float | None = None, iou: float | None = None) -> list[Row]:
     """Each class's figures, its counts at `score`, and its own best F1."""
     best = report.best_f1_per_class(iou).to_dict()
     counts = rows({**report.counts_per_class(score, iou).to_dict(), "best_f1": best["f1"], "best_score": best["score"]})
     return [figures | more for figures, more in zip(report.per_class, counts, strict=True)]
 
 
-def image_rows(report: Report, score: float | None = None, iou: float | None = None) -> list[Row]:
+def image_rows(report: Analyses, score: float | None = None, iou: float | None = None) -> list[Row]:
     counts = report.counts_per_image(score, iou).to_dict()
     return rows({"image_id": report.image_ids, "objects": report.findings.image_objects.tolist(), **counts})
 
 
-def brief_document(report: Report) -> dict[str, Any]:
+def brief_document(report: Analyses) -> dict[str, Any]:
     return {
         "iou_type": report.findings.iou_type,
         "summary": dict(report.summary),
@@ -41,7 +30,7 @@ def brief_document(report: Report) -> dict[str, Any]:
     }
 
 
-def full_document(report: Report) -> dict[str, Any]:
+def full_document(report: Analyses) -> dict[str, Any]:
     """Adds the analyses, at the default IoU threshold and score."""
 
     def curve(class_id: int | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Figure(NamedTuple):
+class SummaryLine(NamedTuple):
     """One line of the summary."""
 
     key: str  # such as "AP50"
@@ -55,7 +55,7 @@ class Confusions(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """One image's boxes, as x, y, width and height in original pixels, for drawing."""
+    """One image's boxes, as x, y, width and height in original pixels, with their matches at one IoU threshold."""
 
     file_name: str
     size: tuple[int, int]  # annotated height and width, 0 where unknown
@@ -65,12 +65,16 @@ class Scene(NamedTuple):
     detection_boxes: np.ndarray  # [detections, 4]
     detection_labels: np.ndarray  # [detections]
     detection_scores: np.ndarray  # [detections]
+    detection_objects: np.ndarray  # [detections] the row of the object that it took, or -1
+    detection_overlaps: np.ndarray  # [detections] with that object, or 0
+    detection_hits: np.ndarray  # [detections] bool
+    detection_false: np.ndarray  # [detections] bool. One that is neither counts for nothing
 
 
 @dataclass(frozen=True)
 class Findings:
     iou_type: str
-    figures: Sequence[Figure]
+    figures: Sequence[SummaryLine]
     iou_thresholds: np.ndarray  # [T]
     recall_thresholds: np.ndarray  # [R]
     area_names: Sequence[str]  # [A]; the first is "all" by default
@@ -84,4 +88,5 @@ class Findings:
     curves: Callable[[], Curves]
     outcomes: Callable[[int], Outcomes]  # takes a position in `iou_thresholds`
     confusions: Callable[[], Confusions] | None  # None for a metric built without `confusion=True`
-    scene: Callable[[int], Scene] | None  # takes a position in `image_ids`; None for a metric, which keeps no boxes
+    # Takes positions in `image_ids` and in `iou_thresholds`. None for a metric, which keeps no boxes.
+    scene: Callable[[int, int], Scene] | None

@@ -1,18 +1,13 @@
 """The worst images, as boxes ready to draw."""
 
-from __future__ import annotations
-
-from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.findings import Scene
 from keras_coco_metrics.reporting.pictures import PictureError, load_picture
-
-if TYPE_CHECKING:
-    from keras_coco_metrics.reporting.report import Report
 
 
 class Box(NamedTuple):
@@ -32,14 +27,12 @@ class Drawing(NamedTuple):
     problem: str | None  # why there is no picture
 
 
-def worst_images(report: Report, folder: Path | None) -> list[dict[str, Any]]:
+def worst_images(report: Analyses, folder: Path | None) -> list[dict[str, Any]]:
     """The rows of `report.worst_images()`, each with a `drawing` where the report has boxes."""
     rows = report.worst_images()
-    if report.findings.scene is not None:
-        for row in rows:
-            position = report.image_ids.index(row["image_id"])
-            scene = report.findings.scene(position)
-            row["drawing"] = _drawing(scene, _boxes(report, scene, position), folder)
+    for row in rows:
+        if (scene := report.scene(row["image_id"])) is not None:
+            row["drawing"] = _drawing(scene, _boxes(report, scene), folder)
     return rows
 
 
@@ -56,29 +49,21 @@ def _drawing(scene: Scene, boxes: list[Box], folder: Path | None) -> Drawing:
     return Drawing(scene.file_name, (height, width), boxes, None, problem)
 
 
-def _boxes(report: Report, scene: Scene, position: int) -> list[Box]:
+def _boxes(report: Analyses, scene: Scene) -> list[Box]:
     names = report.findings.class_names
     objects = [
         _box("crowd" if crowd else "object", names[label], box)
         for box, label, crowd in zip(scene.object_boxes, scene.object_labels, scene.object_crowds, strict=True)
     ]
-    kinds = _detection_kinds(report, position)
+    kinds = np.select([scene.detection_hits, scene.detection_false], ["hit", "false"], "other").tolist()
+    rows = zip(kinds, scene.detection_boxes, scene.detection_labels, scene.detection_scores, strict=True)
     lowest = report.counts().score
     detections = [
-        _box(kinds.get((label, score), "other"), f"{names[label]} {score:.2f}", box)
-        for box, label, score in zip(scene.detection_boxes, scene.detection_labels, scene.detection_scores, strict=True)
-        if score >= lowest
+        _box(kind, f"{names[label]} {score:.2f}", box)
+        for kind, box, label, score in rows
+        if score >= lowest and np.isfinite(box).all()
     ]
     return objects + detections
-
-
-def _detection_kinds(report: Report, position: int) -> dict[tuple[int, float], str]:
-    """An outcome is tied to its box by class and score. Where those are equal and outcomes differ, none is claimed."""
-    image, label, score, hit = report.tally().outcomes
-    hits = defaultdict(set)
-    for row in np.flatnonzero(image == position):
-        hits[label[row], score[row]].add("hit" if hit[row] else "false")
-    return {key: kinds.pop() for key, kinds in hits.items() if len(kinds) == 1}
 
 
 def _box(kind: str, caption: str, box: np.ndarray) -> Box:

@@ -1,19 +1,15 @@
 """A report as HTML: a self-contained page, and a shorter view for notebooks. The markup is in `templates/`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
-from keras_coco_metrics.data.writing import StrPath
+from keras_coco_metrics.formats.writing import StrPath
 from keras_coco_metrics.reporting import export, text
+from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.counts import Counts
-
-if TYPE_CHECKING:
-    from keras_coco_metrics.reporting.report import Report
 
 STRICT_IOU = 0.75
 MOST_POINTS = 120
@@ -28,12 +24,12 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters.update(cell=text.cell, printable=text.printable, threshold=text.threshold, iou_label=text.iou_label)
 
 
-def notebook_view(report: Report) -> str:
+def notebook_view(report: Analyses) -> str:
     rows = [report.per_class[label] for label in text.commonest(report.per_class, text.OVERVIEW_CLASSES)]
     return TEMPLATES.get_template("notebook.html").render(report=report, rows=rows)
 
 
-def whole_page(report: Report, image_dir: StrPath | None) -> str:
+def whole_page(report: Analyses, image_dir: StrPath | None) -> str:
     from keras_coco_metrics.reporting import gallery
 
     folder = None if image_dir is None else Path(image_dir)
@@ -56,10 +52,10 @@ def whole_page(report: Report, image_dir: StrPath | None) -> str:
     )
 
 
-def _curves(report: Report) -> list[dict[str, Any]]:
+def _curves(report: Analyses) -> list[dict[str, Any]]:
     """At the default IoU threshold and a strict one, the curve of all classes together and of each."""
     ious = [report.default_iou]
-    if report.has_iou(STRICT_IOU) and report.tally(STRICT_IOU) is not report.tally():
+    if report.has_iou(STRICT_IOU) and report.counter(STRICT_IOU) is not report.counter():
         ious.append(STRICT_IOU)
     return [
         {

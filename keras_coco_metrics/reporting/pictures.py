@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from keras_coco_metrics.data.pipeline.images import Size, decode
+from keras_coco_metrics.data.images import Size, decode
 
 LARGEST_SIZE = (900, 900)
 

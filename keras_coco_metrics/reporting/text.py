@@ -1,17 +1,13 @@
 """A report as text for a terminal."""
 
-from __future__ import annotations
-
 import decimal
 import re
 import unicodedata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.counts import UNDEFINED
-from keras_coco_metrics.reporting.findings import Figure, Findings
-
-if TYPE_CHECKING:
-    from keras_coco_metrics.reporting.report import Report
+from keras_coco_metrics.reporting.findings import Findings, SummaryLine
 
 OVERVIEW_CLASSES = 100
 MEASURE_TITLES = {"AP": "Average Precision", "AR": "Average Recall"}
@@ -36,7 +32,7 @@ def threshold(score: float) -> str:
     return f"{decimal.Context(prec=4, rounding=decimal.ROUND_FLOOR).create_decimal(str(score)):g}"
 
 
-def iou_label(figure: Figure, findings: Findings) -> str:
+def iou_label(figure: SummaryLine, findings: Findings) -> str:
     thresholds = findings.iou_thresholds
     return f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if figure.iou is None else f"{figure.iou:.2f}"
 
@@ -66,7 +62,7 @@ def class_table(per_class: list[dict[str, Any]], limit: int | None) -> str:
     return "\n".join(lines)
 
 
-def best_f1_line(report: Report) -> str:
+def best_f1_line(report: Analyses) -> str:
     best = report.best_f1()
     if not best.true_positives:
         return f"No detection matches an object at IoU {report.default_iou:.2f}."
@@ -76,9 +72,10 @@ def best_f1_line(report: Report) -> str:
     )
 
 
-def overview(report: Report) -> str:
+def overview(report: Analyses) -> str:
     notes = "\n".join(f" Note: {printable(note)}" for note in report.notes)
-    parts = [report.summary_text(), report.class_table(OVERVIEW_CLASSES), f" {best_f1_line(report)}", notes]
+    classes = class_table(report.per_class, OVERVIEW_CLASSES)
+    parts = [summary_lines(report.findings), classes, f" {best_f1_line(report)}", notes]
     return "\n\n".join(part for part in parts if part)
 
 

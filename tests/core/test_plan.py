@@ -5,7 +5,7 @@ import pytest
 
 import keras_coco_metrics as kcm
 from keras_coco_metrics.core import plan
-from keras_coco_metrics.data import batching
+from keras_coco_metrics.evaluation import chunks
 from tests.reference import assert_report, pycocotools_scores, random_scene
 
 
@@ -17,7 +17,7 @@ def test_a_small_work_budget_changes_nothing(monkeypatch, budget):
 
 
 def test_a_file_cut_into_many_batches(monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_DETECTIONS", 25)  # some images alone have more
+    monkeypatch.setattr(chunks, "BATCH_DETECTIONS", 25)  # some images alone have more
     scene = random_scene(5)
     assert_report(kcm.evaluate(*scene.files()), pycocotools_scores(scene))
 

@@ -1,81 +1,69 @@
-"""Small COCO documents for the tests of the readers."""
-
-import contextlib
-import copy
-import io
-import json
+"""Generated images whose objects are white rectangles on a dark ground, so that pixels can check labels."""
 
 import numpy as np
-from pycocotools import mask as coco_mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+import tensorflow as tf
+from PIL import Image
 
-from keras_coco_metrics.data.ground_truth import read_ground_truth
-from keras_coco_metrics.data.results import read_detections
-
-A, B, FAR = [0, 0, 10, 10], [50, 50, 10, 10], [200, 200, 10, 10]
-HEIGHT, WIDTH = 240, 320
+CATEGORIES = [{"id": 7, "name": "seven"}, {"id": 2, "name": "two"}, {"id": 40, "name": "forty"}]
 
 
-def annotation(bbox=A, **fields):
-    return {"image_id": 1, "category_id": 1, "bbox": bbox, "area": 100, "iscrowd": 0, **fields}
+def draw(path, height, width, boxes, shade=40):
+    pixels = np.full((height, width, 3), shade, np.uint8)
+    for x, y, w, h in boxes:
+        pixels[y : y + h, x : x + w] = 255
+    Image.fromarray(pixels).save(path, "PNG")
 
 
-def result(bbox=A, score=0.9, **fields):
-    return {"image_id": 1, "category_id": 1, "bbox": bbox, "score": score, **fields}
+def make_scene(folder, count=7, seed=0):
+    """Writes `count` images into `folder` and returns their annotations. The second image has no objects."""
+    random = np.random.default_rng(seed)
+    folder.mkdir(exist_ok=True)
+    images, annotations = [], []
+    for number, image_id in enumerate((2**40 + random.permutation(count) * 3).tolist()):
+        height, width = random.integers(130, 260, 2).tolist()
+        boxes = []
+        for _ in range(0 if number == 1 else random.integers(1, 5)):
+            w, h = [(32, 32), (96, 96), random.integers(12, 120, 2).tolist()][random.integers(3)]
+            boxes.append([int(random.integers(width - w)), int(random.integers(height - h)), w, h])
+            annotations.append(annotation(len(annotations) + 1, image_id, boxes[-1], int(random.choice([2, 7, 40]))))
+            annotations[-1]["iscrowd"] = int(random.random() < 0.15)
+        draw(folder / f"{number}.png", height, width, boxes)
+        images.append({"id": image_id, "file_name": f"{number}.png", "height": height, "width": width})
+    return {"images": images, "annotations": annotations, "categories": CATEGORIES}
 
 
-def document(*annotations, images=(1,), categories=(1,), size=(HEIGHT, WIDTH)):
+def annotation(annotation_id, image_id, box, category_id=2):
+    x, y, w, h = box
     return {
-        "images": [{"id": image_id, "height": size[0], "width": size[1]} for image_id in images],
-        "categories": [{"id": category_id, "name": f"class {category_id}"} for category_id in categories],
-        "annotations": [{"id": number, **record} for number, record in enumerate(annotations, 1)],
+        "id": annotation_id,
+        "image_id": image_id,
+        "category_id": category_id,
+        "bbox": box,
+        "area": w * h,
+        "iscrowd": 0,
+        "segmentation": [[x, y, x + w, y, x + w, y + h, x, y + h]],
     }
 
 
-def without(record, *keys):
-    return {key: value for key, value in record.items() if key not in keys}
+def one_image(file_name, height, width, box=(1, 1, 2, 2), **fields):
+    image = {"id": 5, "file_name": file_name, "height": height, "width": width}
+    return {"images": [image], "annotations": [annotation(1, 5, list(box)) | fields], "categories": CATEGORIES}
 
 
-def encode(bitmap):
-    mask = coco_mask.encode(np.asfortranarray(bitmap, np.uint8))
-    return {"size": mask["size"], "counts": mask["counts"].decode()}
+def read(dataset):
+    """One pass as `(images, y_true)`, with its batches joined."""
+    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *dataset.as_numpy_iterator())
 
 
-def rectangle(x, y, width, height):
-    bitmap = np.zeros((HEIGHT, WIDTH), bool)
-    bitmap[y : y + height, x : x + width] = True
-    return encode(bitmap)
+def assert_same(first, second):
+    tf.nest.map_structure(np.testing.assert_array_equal, first, second)
 
 
-def save(path, data):
-    path.write_text(json.dumps(data))
-    return path
+def bright_box(picture):
+    """The x, y, width and height of the bright part of an image or mask."""
+    ys, xs = np.nonzero(picture if picture.dtype == bool else picture[..., 0] > 147)
+    return [xs.min(), ys.min(), xs.max() + 1 - xs.min(), ys.max() + 1 - ys.min()]
 
 
-def read(truth, results, iou_type="bbox", **options):
-    columns = read_ground_truth(truth, iou_type, notes=options.get("notes"))
-    return columns, read_detections(results, columns, iou_type, **options)
-
-
-def assert_same_columns(these, those):
-    np.testing.assert_equal(vars(these), vars(those))
-
-
-def load_reference(truth, results):
-    """Both as pycocotools loads them."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        coco = COCO()
-        coco.dataset = copy.deepcopy(truth)
-        coco.createIndex()
-        return coco, coco.loadRes(copy.deepcopy(results))
-
-
-def reference_summary(truth, results, iou_type="bbox", **parameters):
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(*load_reference(truth, results), iou_type)
-        vars(evaluation.params).update(parameters)
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return evaluation.stats
+def cached_flags(dataset):
+    return [location.cached for location in dataset.locations().values()]

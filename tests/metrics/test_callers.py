@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_coco_metrics.metrics import keras_internals
 from tests.metrics.helpers import Replay, ReplayDicts, coco_metrics, compiled, figures_in, replayed, run_recipe
 from tests.reference import assert_figures, pycocotools_scores, random_scene
 
@@ -87,6 +88,18 @@ def test_the_manuals_recipes(data, recipe):
     model.compile()
     for _ in range(2):
         assert_figures(figures_in(model.evaluate(data, verbose=0, return_dict=True)), exact())
+
+
+@pytest.mark.parametrize("broken", ["_get_metrics_result_or_logs", "evaluate", "test_on_batch"])
+def test_on_a_keras_that_may_keep_the_last_steps_logs_every_step_is_exact(data, broken, monkeypatch):
+    original = getattr(keras.Model, broken)
+    hidden = (lambda self, logs: logs) if broken.startswith("_") else lambda *given, **named: original(*given, **named)
+    monkeypatch.setattr(keras.Model, broken, hidden, raising=False)
+    monkeypatch.setattr(keras_internals, "refreshes_final_logs", keras_internals.refreshes_final_logs.__wrapped__)
+    meddler = Meddler()
+    logs = compiled(Replay(), coco_metrics()).evaluate(data, verbose=0, return_dict=True, callbacks=[meddler])
+    for each in (logs, meddler.last):
+        assert_figures(figures_in(each), exact())
 
 
 def test_result_and_running_result_in_a_function_and_eagerly(data):

@@ -2,6 +2,7 @@
 
 import doctest
 import gc
+import inspect
 import json
 
 import keras
@@ -70,6 +71,43 @@ def test_padding_can_stand_anywhere_and_hold_anything(metric):
     assert_scored(metric)
 
 
+@pytest.mark.parametrize("form", ["packed", "dicts"])
+def test_rows_of_zeros_are_padding(kind, form):
+    metric, sides = kind(CLASS_IDS, "xywh"), getattr(SCENE, form)(WIDTHS)
+    for side in sides:
+        labels = side[..., 4] if form == "packed" else side["labels"]
+        labels[labels < 0] = 0
+    metric.update_state(*sides)
+    assert_scored(metric)
+
+
+def test_results_come_in_the_dtype_asked_for(kind):
+    metric = kind(CLASS_IDS, "xywh", dtype="float32")
+    result, key = metric(*SCENE.packed()), REGISTRY[kind]
+    assert metric.dtype == "float32"
+    assert (result if key else result["AP"]).numpy() == np.float32(expected()[key or "AP"])
+    assert {value.dtype for value in tf.nest.flatten([result, metric.result_per_class()])} == {tf.float32}
+
+
+def test_the_stateless_methods_refuse_and_leave_the_state_alone(metric):
+    metric.update_state(*SCENE.packed())
+    holder = keras.metrics.Metric()
+    holder.reset_state = metric.reset_state  # as a metric of the user's that contains this one
+    for call in (
+        metric.stateless_reset_state,
+        lambda: metric.stateless_update_state(metric.variables, *SCENE.packed()),
+        lambda: metric.stateless_result(metric.variables),
+        holder.stateless_reset_state,
+    ):
+        with pytest.raises(NotImplementedError, match="no stateless form"):
+            call()
+    assert_scored(metric)
+
+
+def test_every_option_is_in_the_signature(metric):
+    assert set(inspect.signature(type(metric)).parameters) == set(metric.get_config())
+
+
 def test_batches_without_images_or_rows(metric):
     metric.update_state(np.zeros([0, 3, 7]), np.zeros([0, 5, 6]))
     metric.update_state(np.zeros([1, 0, 7]), np.zeros([1, 0, 6]))
@@ -123,7 +161,7 @@ def test_without_image_ids_shards_follow_each_other(kind, metric):
         (0, 4, 90, "`y_true` has labels that are not in `class_ids`.* 90$"),
         (1, 4, 2, "`y_pred` has labels that are not in `class_ids`.* 2$"),
         (1, 4, 3.5, "`y_pred` has labels .* 3.5$"),
-        (1, 4, np.nan, "`y_pred` has labels .*nan$"),
+        (0, 4, np.nan, "`y_true` has labels .*nan$"),
         (0, 2, np.nan, "`y_true` must be finite.* labels 0$"),
         (0, 6, np.inf, "`y_true` must be finite.* labels 0$"),
     ],
@@ -164,6 +202,7 @@ def test_config_survives_json(kind):
         "mask_threshold": 0.25,
         "categories_per_step": 2,
         "capacity": 99,
+        "dtype": "float32",
     }
     metric = kind(np.array([5, 2]), "rel_xyxy", max_detections=7, **options)
     copy = keras.metrics.deserialize(json.loads(json.dumps(keras.metrics.serialize(metric))))

@@ -6,7 +6,9 @@ import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
+from keras_coco_metrics.core import boxes as box_ops
 from keras_coco_metrics.metrics import scorer
+from tests.core.scenes import keypoint_scene, mask_scene
 from tests.metrics.helpers import SCENE, coco_metrics, expected, state_of
 from tests.reference import CLASS_IDS, Scene, assert_figures, pycocotools_scores, random_scene
 
@@ -103,6 +105,83 @@ def test_narrow_floats_are_widened_first(dtype):
 def test_a_dtype_that_cannot_hold_the_class_ids(dtype, class_id):
     with pytest.raises(ValueError, match=rf"`y_pred` is {dtype.name}.* reaches {class_id}\. Build it in float"):
         kcm.COCORecall([0, class_id], "xywh").update_state(np.zeros([1, 1, 5]), tf.zeros([1, 1, 6], dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scale", [None, 1.0, 0.9])
+@pytest.mark.parametrize("box_format", FORMATS[5:])
+def test_relative_boxes_on_the_bounds_of_the_area_ranges(box_format, scale, dtype):
+    """Each is 32 or 96 pixels square, and so in both of the ranges that meet there."""
+    rng = np.random.default_rng(0)
+    boxes = np.c_[rng.integers(0, 30_000, (60, 2)) / 100, np.repeat([[32, 32], [96, 96]], 30, axis=0)][:, None]
+    relative = box_ops.from_xywh(tf.constant(boxes * np.float32(scale or 1)), box_format, [480, 640]).numpy()
+    y_true = {"boxes": relative.astype(dtype), "labels": np.zeros([60, 1]), "scale": scale and np.full(60, scale, "f")}
+    for bounds, objects in {(0, 1024): 30, (1024, 9216): 60, (9216, 1e10): 30}.items():
+        metric = kcm.COCOMetrics([0], box_format, image_size=(480, 640), area_ranges={"all": bounds})
+        metric.update_state(y_true, y_true | {"confidence": np.ones([60, 1])})
+        assert metric.report().per_class[0]["objects"] == objects
+
+
+def test_a_box_in_original_pixels_is_taken_as_it_is():
+    side = np.nextafter(np.float32(32), np.float32(33))
+    y_true = {"boxes": np.float32([[[100, 100, side, side]]]), "labels": [[0]], "scale": [1.0]}
+    assert kcm.COCOMetrics([0], "xywh")(y_true, np.zeros([1, 0, 6]))["APs"] == -1
+
+
+@pytest.mark.parametrize("ignore_other_classes", [False, True])
+@pytest.mark.parametrize(
+    ("row", "precision"), [([np.nan] * 6, 1), ([np.inf] * 6, 1 / 2), ([0, 0, 9, 9, np.nan, 0.95], 1 / 2)]
+)
+def test_a_detection_without_a_class_is_a_false_positive(row, precision, ignore_other_classes):
+    metric = kcm.COCOMetrics([2, 5], "xywh", ignore_other_classes=ignore_other_classes)
+    with pytest.warns(RuntimeWarning, match="1 of the detections had NaN"):
+        assert_figures(metric([[[0.0, 0, 9, 9, 2]]], [[row, [0, 0, 9, 9, 2, 0.9]]])["AP"], precision)
+    assert metric.report().counts(-np.inf).false_positives == 1
+
+
+def test_only_a_row_that_is_zero_throughout_is_padding():
+    good, metric = [5.0, 5, 9, 9, 0], kcm.COCOMetrics([0], "xywh")
+    for column in (0, 1, 2, 3, 5):
+        metric.update_state([[good]], [[[*good, -1], np.eye(6)[column], np.zeros(6)]])
+    metric.update_state([[[0, 0, 0, 0, 0, 0, 25], [0, 0, 0, 0, 0, 0, -1], np.zeros(7)]], np.zeros([1, 1, 6]))
+    counts = metric.report().counts(-np.inf)
+    assert (counts.true_positives, counts.false_positives, counts.misses) == (5, 5, 1)
+
+
+@pytest.mark.parametrize(("iou_type", "make"), [("segm", mask_scene), ("keypoints", keypoint_scene)])
+def test_masks_and_keypoints_padded_with_zeros(iou_type, make):
+    scene = make(0)
+    sides = [side | {"labels": side["labels"].clip(0)} for side in scene.dicts()]
+    metric = kcm.COCOMetrics(sorted({0, *scene.class_ids}), "xywh", iou_type=iou_type)
+    assert_figures(metric(*sides), pycocotools_scores(scene, iou_type).summary)
+
+
+@pytest.mark.parametrize(
+    ("side", "key", "typed"),
+    [
+        *((0, "is_crowd", typed) for typed in ("crowd", "crowds", "isCrowd", "is_crowded", "is-crowd", "gt_is_crowd")),
+        *((0, "area", typed) for typed in ("areas", "Area", "aera")),
+        *((0, "image_id", typed) for typed in ("image_ids", "img_id", "imageId")),
+        *((0, "boxes", typed) for typed in ("bbox", "bboxes", "box")),
+        (0, "scale", "scales"),
+        (0, "image_size", "image_shape"),
+        (1, "labels", "label"),
+        (1, "confidence", "confidences"),
+        (1, "num_detections", "num_detection"),
+    ],
+)
+def test_a_near_miss_of_a_key_names_the_key(side, key, typed):
+    sides = SCENE.dicts()
+    sides[side][typed] = sides[side].pop(key, np.ones(len(SCENE)))
+    with pytest.raises(ValueError, match=f"has the key '{typed}', which would be ignored. Rename it to '{key}'"):
+        coco_metrics().update_state(*sides)
+
+
+def test_other_keys_are_ignored():
+    others = ["id", "image", "images", "image_path", "file_name", "logits", "orig_size", "size", "masks", "areas", 3]
+    y_true, y_pred = (side | dict.fromkeys(others, "anything") for side in SCENE.dicts())
+    del y_true["image_id"]
+    assert_figures(coco_metrics()(y_true, y_pred), expected())
 
 
 TRUTH, FOUND = np.zeros([2, 3, 5]), np.zeros([2, 4, 6])

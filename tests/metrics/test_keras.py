@@ -60,6 +60,15 @@ def test_several_weighted_metrics_share_a_model():
     assert_figures([logs["recall"], logs["precision"]], [expected()["AR100"], expected()["AP"]])
 
 
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_a_metric_that_is_compiled_again_starts_empty(run_eagerly):
+    model, metric = Replay(), coco_metrics()
+    for shift in (8, 0):
+        model.shift.assign(shift)
+        logs = compiled(model, metric, run_eagerly=run_eagerly).evaluate(replayed(SCENE), verbose=0, return_dict=True)
+        assert_figures(figures_in(logs), pycocotools_scores(shifted(SCENE, shift)).summary)
+
+
 def test_ragged_labels_through_evaluate():
     data = replayed(SCENE).map(lambda found, truth: (found, tf.ragged.boolean_mask(truth, truth[..., 4] >= 0)))
     assert_figures(

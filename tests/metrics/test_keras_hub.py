@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
-from keras_coco_metrics import models
+from keras_coco_metrics.cli import models
 from tests.metrics.helpers import figures_in, run_recipe
 from tests.reference import Scene, assert_figures, pycocotools_scores
 

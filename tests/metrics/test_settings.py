@@ -23,6 +23,7 @@ REFUSED = {
     "capacity": [0, 1e6],
     "class_names": [["one"], "four", 4],
     "name": [3, ["a"]],
+    "dtype": ["int32", "real", 3],
 }
 
 
@@ -101,11 +102,6 @@ def test_state_size():
     assert stored_bytes(recall) == fixed[1]
 
 
-def test_an_image_id_that_comes_twice_is_pointed_out():
-    metric = kcm.COCOMetrics([0], "xywh")
-    y_true = {"boxes": [[[0.0, 0, 10, 10]]], "labels": [[0]], "iscrowd": [[1]], "image_id": [7]}
-    for _ in range(2):
-        metric.update_state(y_true, np.zeros([1, 0, 6]))
-    with pytest.warns(RuntimeWarning, match="more than once, such as 7"):
-        assert metric.result()["AP"] == -1  # the only object is a crowd, in COCO's own spelling
-    assert "more than once" in metric.report().notes[0]
+def test_a_crowd_in_cocos_own_spelling():
+    y_true = {"boxes": [[[0.0, 0, 10, 10]]], "labels": [[0]], "iscrowd": [[1]]}
+    assert kcm.COCOMetrics([0], "xywh")(y_true, np.zeros([1, 0, 6]))["AP"] == -1

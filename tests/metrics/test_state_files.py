@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_coco_metrics as kcm
-from keras_coco_metrics.data import files
+from keras_coco_metrics.formats import files
 from tests.metrics.helpers import SCENE, coco_metrics, expected, run_recipe, state_of
 from tests.reference import CLASS_IDS, assert_figures
 
@@ -44,6 +44,26 @@ def test_a_version_1_file_and_config_still_load():
     assert_figures(metric.result()["AP"], 51 / 101)
     metric.update_state([[[0, 0, 0, 0, -1]]], [[[0, 0, 10, 10, 3, 0.75]]])
     assert_figures(metric.result()["AP"], 51 / 101 / 2)
+
+
+def test_a_version_1_file_is_told_apart_by_its_ids_alone(tmp_path):
+    metric = keras.metrics.deserialize(json.loads((FIXTURES / "config-v1.json").read_text()))
+    metric.load_state(FIXTURES / "state-v1.npz")
+    with pytest.raises(ValueError, match="counted twice"):
+        metric.load_state(FIXTURES / "state-v1.npz")
+    metric.save_state(tmp_path / "again")
+    metric.reset_state()
+    metric.load_state(tmp_path / "again")
+    assert_figures(metric.result()["AP"], 51 / 101)
+
+
+def test_a_version_2_file_and_config_still_load():
+    """The same two images, with the ids 5 and 9. The second comes again, and must be known by its fingerprint."""
+    metric = keras.metrics.deserialize(json.loads((FIXTURES / "config-v2.json").read_text()))
+    metric.load_state(FIXTURES / "state-v2.npz")
+    y_true = {"boxes": [[[0, 0, 10, 10]]], "labels": [[3]], "image_id": [9]}
+    metric.update_state(y_true, [[[0, 0, 10, 10, 3, 0.5]]])
+    assert_figures(metric.result()["AP"], 51 / 101)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +123,7 @@ def test_damaged_bytes_are_refused_or_harmless(saved):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": '{"format": "keras-coco-metrics state", "version": 2}'}, "version 2. This release reads"),
+        ({"header": '{"format": "keras-coco-metrics state", "version": 3}'}, "version 3. This release reads"),
         ({"header": '{"format": "keras-coco-metrics state", "version": 1, "settings": 3}'}, "damaged"),
         ({"header": "[]"}, "damaged"),
         ({"header": None}, "not written by `save_state`"),

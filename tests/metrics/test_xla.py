@@ -2,15 +2,19 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
+from keras_coco_metrics.metrics import capacity
 from tests.metrics.helpers import (
     SCENE,
+    Replay,
     ReplayDicts,
     coco_metrics,
+    compiled,
     expected,
     figures_in,
     replayed,
@@ -19,6 +23,7 @@ from tests.metrics.helpers import (
 )
 from tests.metrics.test_callers import LARGE, exact
 from tests.reference import CLASS_IDS, Scene, assert_figures, assert_report, pycocotools_scores, random_scene
+from tests.reporting.scenes import loop_confusion
 
 CAPACITY, IMAGES, ROOMY = 3000, 4, (64, 160)
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -63,8 +68,8 @@ def test_scenes_in_any_order(metric, feed, seed):
     reference = pycocotools_scores(scene)
     assert_figures(feed(scene[::-1]), reference.summary)
     assert_report(metric.report(), reference)
-    confusions = (report.confusion_matrix(-1).cells for report in (metric.report(), kcm.evaluate(*scene.files())))
-    np.testing.assert_array_equal(*confusions)
+    confusion = loop_confusion(scene.files(), -1, scene.image_ids, scene.class_ids)
+    np.testing.assert_array_equal(metric.report().confusion_matrix(-1).matrix, confusion)
 
 
 def test_more_candidate_pairs_than_the_work_buffer(feed):
@@ -124,6 +129,67 @@ def test_non_finite_detections_are_false_positives(metric, feed):
         assert metric.result()["AR100"] == 0
 
 
+def test_repeats_count_once(metric, feed):
+    feed(SCENE[:2])
+    metric.update_state(*SCENE[1:5].dicts())
+    feed(SCENE[3:])
+    assert_figures(feed(SCENE[::-1]), expected())
+    twice = [{key: value[[0, 1, 0, 1]] for key, value in side.items()} for side in SCENE.dicts(ROOMY)]
+    metric.reset_state()
+    feed(SCENE[:4], lambda *sides: [side.update(new) for side, new in zip(sides, twice, strict=True)])
+    assert metric.report().image_ids == SCENE.image_ids[:2]
+
+
+def test_the_cap_is_noted(metric, feed):
+    record = {"image_id": 1, "category_id": 0, "bbox": [0, 0, 9, 9]}
+    feed(Scene([1], CLASS_IDS, [record | {"area": 81, "iscrowd": 0}], [record | {"score": 1}] * 130))
+    with pytest.warns(RuntimeWarning, match="left out 30 of the detections"):
+        metric.result()
+
+
+def test_ragged_input_names_both_remedies():
+    step = tf.function(coco_metrics().update_state, jit_compile=True)
+    with pytest.raises(ValueError, match=r"`y_true` is ragged.*pad it.*`jit_compile=False`"):
+        step(tf.ragged.constant([[[0.0, 0, 9, 9, 0]], []], ragged_rank=1), tf.zeros([2, 1, 6]))
+
+
+def test_a_batch_beyond_the_running_value_and_the_capacity_is_exact():
+    model = compiled(Replay(), coco_metrics(capacity=CAPACITY), jit_compile=True)
+    scene = SCENE.copies(200)
+    assert len(scene.detections) > 2**15
+    logs = model.test_on_batch(
+        *(np.tile(side, [200, 1, 1]) for side in SCENE.packed(dtype="f")[::-1]), return_dict=True
+    )
+    assert_figures(figures_in(logs), pycocotools_scores(scene).summary)
+
+
+def test_running_out_of_room_costs_no_epoch_and_no_checkpoint(tmp_path):
+    model = compiled(
+        Replay(), kcm.COCOMeanAveragePrecision(CLASS_IDS, "xywh", name="AP", capacity=400), jit_compile=True
+    )
+    train, validation = (replayed(SCENE, 13).repeat(copies) for copies in (3, 6))
+    with pytest.raises(ValueError, match="`capacity` of at least"):
+        model.evaluate(train, verbose=0)
+
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.weights.h5", "val_AP", 0, True, True)
+    with pytest.warns(RuntimeWarning, match="results are NaN, and the next will have the room") as caught:
+        history = model.fit(train, validation_data=validation, epochs=3, verbose=0, callbacks=[best]).history
+    assert sum(warning.category is RuntimeWarning for warning in caught) == 2
+    for key, copies in (("AP", 3), ("val_AP", 6)):
+        assert np.isnan(history[key][0])
+        assert_figures(history[key][1:], [pycocotools_scores(SCENE.copies(copies)).summary["AP"]] * 2)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1.weights.h5", "2.weights.h5"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_capacity_that_the_error_asks_for_is_enough(seed):
+    for lengths in (10 ** np.random.default_rng(seed).uniform(0, 8, (50, 3))).astype(np.int64):
+        lengths[1:] = max(lengths[1:]), min(lengths[1:])
+        assert (capacity.rooms_for(int(capacity.capacity_for(tf.constant(lengths)))) >= lengths).all()
+        assert (capacity.rooms_after_overflow(lengths) >= lengths).all()
+    assert (np.array(capacity.rooms_for(capacity.DEFAULT_CAPACITY)) >= [118_287, 118_287 * 100, 2 * 860_001]).all()
+
+
 def test_compiled_and_plain_updates_and_merges_mix(metric, feed):
     other = coco_metrics(confusion=True)
     other.update_state(*SCENE[:3].dicts())
@@ -138,12 +204,11 @@ def test_fit_and_evaluate_with_default_arguments_compile_once_a_shape(tmp_path):
     outcomes = json.loads(*run_python(["-m", "tests.metrics.programs", "compiled_fit"], environments=[dump]))
     assert_figures(outcomes["AP"], [expected()["AP"]] * 2)
     assert 200 * len(SCENE.detections) > 2**15
-    assert_figures(
-        figures_in(outcomes["many"]), coco_metrics()(*(np.tile(side, [200, 1, 1]) for side in SCENE.packed()))
-    )
+    assert_figures(figures_in(outcomes["many"]), pycocotools_scores(SCENE.copies(200)).summary)
     assert len(list(tmp_path.glob("*.before_optimizations.txt"))) == 3  # full and short in `fit`, and `evaluate`
     assert "`y_true` has labels that are not in `class_ids`" in outcomes["fault"]
     assert outcomes["room"] >= 12_000_000
+    assert outcomes["bytes"] <= 200e6
     assert sum(variable.numpy().nbytes for variable in coco_metrics().variables) < 10**5
 
 

@@ -57,7 +57,7 @@ def _overlap(detection, thing):
     a, b = detection["bbox"], thing["bbox"]
     width, height = (max(0, min(a[i] + a[i + 2], b[i] + b[i + 2]) - max(a[i], b[i])) for i in (0, 1))
     shared = width * height
-    return shared / (_area(a) if thing["iscrowd"] else _area(a) + _area(b) - shared)
+    return shared and shared / (_area(a) if thing["iscrowd"] else _area(a) + _area(b) - shared)
 
 
 def _pairs(objects, detections, score, iou):
@@ -93,12 +93,12 @@ def loop_counts(files, score, iou=0.5, images=IMAGE_IDS, labels=CLASS_IDS):
     return kinds[True, True], kinds[False, True], kinds[True, False]
 
 
-def loop_confusion(files, score):
+def loop_confusion(files, score, images=IMAGE_IDS, labels=CLASS_IDS):
     truth, results = files
-    matrix = np.zeros((len(CLASS_IDS) + 1, len(CLASS_IDS) + 1), int)
-    for image in IMAGE_IDS:
-        for pair in _pairs(_of(truth["annotations"], image, CLASS_IDS), _of(results, image, CLASS_IDS), score, 0.5):
-            row, column = (-1 if record is None else CLASS_IDS.index(record["category_id"]) for record in pair)
+    matrix = np.zeros((len(labels) + 1, len(labels) + 1), int)
+    for image in images:
+        for pair in _pairs(_of(truth["annotations"], image, labels), _of(results, image, labels), score, 0.5):
+            row, column = (-1 if record is None else labels.index(record["category_id"]) for record in pair)
             matrix[row, column] += 1
     return matrix
 

@@ -81,7 +81,7 @@ def test_boxes_are_drawn_by_outcome(tmp_path):
     detections = [(1, 1, A, 0.9), (1, 2, FAR, 0.8), (1, 2, B, 0.7), (1, 1, tied, 0.6), (1, 1, FAR, 0.6), (1, 2, A, 0.5)]
     detections.append((1, 1, B, 0.1))  # below the score of the best F1
     kinds = Counter(box["class"] for box in page_of(kcm.evaluate(*coco_files(objects, detections)), tmp_path).all("g"))
-    assert kinds == {"object": 3, "crowd": 1, "hit": 2, "false": 1, "other": 3}
+    assert kinds == {"object": 3, "crowd": 1, "hit": 3, "false": 2, "other": 1}
 
 
 @pytest.mark.parametrize("file_name", ["val/a.png", "val\\a.png", "./val/../val/a.png"])

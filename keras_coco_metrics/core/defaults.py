@@ -1,0 +1,14 @@
+"""COCO's area ranges and threshold grids."""
+
+import numpy as np
+
+SMALL_UP_TO, MEDIUM_UP_TO, ANY_AREA = 32.0**2, 96.0**2, 1e10  # square pixels
+AREA_RANGES = {
+    "all": (0.0, ANY_AREA),
+    "small": (0.0, SMALL_UP_TO),
+    "medium": (SMALL_UP_TO, MEDIUM_UP_TO),
+    "large": (MEDIUM_UP_TO, ANY_AREA),
+}
+# These grids give pycocotools' values to the last bit.
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+RECALL_THRESHOLDS = np.linspace(0.0, 1.0, 101)

@@ -1,0 +1,109 @@
+"""The dataset that `from_coco` and `from_tfds` return."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from keras_coco_metrics.core.tensorflow_internals import WrappedDataset
+from keras_coco_metrics.data import interrupts, samples
+from keras_coco_metrics.data.collate import make_batches
+from keras_coco_metrics.data.images import Size
+from keras_coco_metrics.data.loader import Loader
+from keras_coco_metrics.data.options import Options
+from keras_coco_metrics.data.transforms import Step, Transform, trace
+
+
+class Location(NamedTuple):
+    """Where an image would come from if it were read now."""
+
+    cached: bool
+    address: str  # "memory", the cache's folder, or the path or URL of the origin
+
+
+class DetectionDataset(WrappedDataset):
+    """Batches of `(images, y_true)`, with what is known about the images and classes in them.
+
+    `select`, `transform`, `resize` and `augment` read no image. Each returns a new `DetectionDataset` that
+    shares this one's cache. The methods of `tf.data.Dataset` work too, on batches, and return plain datasets.
+
+    Attributes:
+        class_ids: The labels in `y_true`, 0 to K-1.
+        class_names: The name of each label.
+        category_ids: The id that each label has in the annotations.
+        image_ids: The images' ids, sorted.
+        image_size: The height and width of the padded images.
+        bounding_box_format: The format of the boxes in `y_true`.
+    """
+
+    def __init__(self, loader: Loader, options: Options) -> None:
+        truth = loader.image_set.truth
+        self.class_ids = list(range(len(truth.category_ids)))
+        self.class_names = list(truth.category_names)
+        self.category_ids = list(truth.category_ids)
+        self.image_ids: list[Any] = list(truth.images.ids)
+        self.image_size = options.image_size
+        self.bounding_box_format = options.bounding_box_format
+        self._loader, self._batch_options = loader, options
+        super().__init__(make_batches(loader, options))
+        interrupts.listen()
+
+    def __iter__(self) -> tf.data.Iterator:
+        interrupts.listen()  # again, since an event loop may have come and gone
+        return super().__iter__()
+
+    def select(
+        self, image_ids: Iterable[Any] | None = None, category_ids: Iterable[int] | None = None
+    ) -> "DetectionDataset":
+        """Keeps some images, or the objects of some categories, whose labels then run from 0 again."""
+        image_set = self._loader.image_set.select(image_ids, category_ids)
+        return DetectionDataset(replace(self._loader, image_set=image_set), self._batch_options)
+
+    def transform(self, function: Transform, image_size: Size | None = None) -> "DetectionDataset":
+        """Applies a deterministic function to each sample, and caches the result.
+
+        Args:
+            function: TensorFlow code that takes and returns a dict with one resized, unpadded `image`, its
+                `scale`, and its objects' `boxes` (x, y, width, height in pixels), `labels`, `is_crowd`, `area`
+                and any `masks`, `keypoints` and `num_keypoints`. It is traced now and cached under what it
+                computes, so a change to its code, closure or globals gives fresh results.
+            image_size: The size to pad the results to, if not this dataset's.
+        """
+        step = trace(function, samples.signature(self._loader.image_set.truth.objects), cached=True)
+        return DetectionDataset(self._loader.then(step), self._options_for(image_size))
+
+    def resize(self, image_size: Size) -> "DetectionDataset":
+        """Fits the samples into another size, starting from the cached pixels, and caches the result."""
+        options = self._options_for(image_size)
+        step = Step(lambda sample: samples.resize(sample, options.image_size), f"resize to {options.image_size}")
+        return DetectionDataset(self._loader.then(step), options)
+
+    def augment(self, function: Transform, image_size: Size | None = None) -> "DetectionDataset":
+        """Like `transform`, but `function` runs after the cache on every pass, so it may use `tf.random`."""
+        step = trace(function, samples.signature(self._loader.image_set.truth.objects), cached=False)
+        return DetectionDataset(self._loader.then(step), self._options_for(image_size))
+
+    def locations(self) -> dict[Any, Location]:
+        """For each image id, whether the image now comes from its origin or the cache. Reads no image."""
+        loader = self._loader
+        in_cache = Location(True, loader.cache.location)
+        with ThreadPoolExecutor(self._batch_options.workers) as pool:
+            each = pool.map if loader.image_set.origins[0].is_slow_to_stamp else map
+            cached = list(each(loader.is_cached, range(len(self.image_ids))))
+        return {
+            image_id: in_cache if cached[row] else Location(False, loader.image_set.origins[row].address)
+            for row, image_id in enumerate(self.image_ids)
+        }
+
+    def cache_size(self) -> int:
+        """The bytes in this dataset's cache, with those of other datasets that share it."""
+        return self._loader.cache.size()
+
+    def clear_cache(self) -> None:
+        """Empties this dataset's cache. Other files in its folder stay."""
+        self._loader.cache.clear()
+
+    def _options_for(self, image_size: Size | None) -> Options:
+        return self._batch_options if image_size is None else replace(self._batch_options, image_size=image_size)

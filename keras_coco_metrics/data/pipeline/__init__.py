@@ -1,1 +1,0 @@
-"""Images and their labels as a cached `tf.data.Dataset`."""

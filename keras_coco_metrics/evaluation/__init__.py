@@ -1,0 +1,1 @@
+"""Scoring whole datasets, from files or from a model."""

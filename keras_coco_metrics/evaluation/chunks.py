@@ -1,0 +1,69 @@
+"""Cuts a reader's columns into batches for the matcher, in float64 throughout."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core.batch import Batch, Detections, Objects
+from keras_coco_metrics.core.geometries.geometry import FileBatch, FileRows
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.formats import masks
+from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, RecordColumns
+
+# The most detections in a batch, padding included, unless one image alone has more. Keypoints take more room each.
+BATCH_DETECTIONS = 2**18
+
+
+def chunks(
+    truth: GroundTruth, detections: DetectionColumns, settings: Settings, min_overlap: float, across_classes: bool
+) -> Iterator[Batch]:
+    """The images in id order. Mask overlaps are found only where they can reach `min_overlap`."""
+    objects, images, geometry = truth.objects, len(truth.images.ids), settings.geometry
+    geometry.check_files(objects, detections, truth.images.ids)
+    pixels = functools.cache(lambda: masks.shared_pixels(truth, detections, min_overlap, across_classes=across_classes))
+    object_order, object_starts = _by_image(objects, images)
+    detection_order, detection_starts = _by_image(detections, images)
+
+    for first, last in _spans(np.diff(detection_starts), BATCH_DETECTIONS // max(2 * len(geometry.sigmas), 1)):
+        own = object_order[object_starts[first] : object_starts[last]]
+        starts, ends = detection_starts[first:last, None], detection_starts[first + 1 : last + 1, None]
+        slots = starts + np.arange((ends - starts).max())
+        found = FileRows(detections, detection_order.take(slots.ravel(), mode="clip"), (slots < ends).ravel())
+        rows = FileBatch(FileRows(objects, own, np.ones(len(own), bool)), found, pixels)
+
+        roles = settings.rules.roles(tf.constant(objects.crowd[own]))
+        area = detections.area[found.rows]
+        yield Batch(
+            Objects(
+                tf.constant(objects.image[own] - first, tf.int32),
+                tf.constant(objects.label[own], tf.int32),
+                tf.constant(objects.area[own]),
+                roles.ignored | objects.unlabelled[own],
+                roles.reusable,
+            ),
+            Detections.judged(
+                tf.constant(detections.score[found.rows].reshape(slots.shape)),
+                tf.constant(np.where(found.real, detections.label[found.rows], -1), tf.int32),
+                tf.constant(area),
+                tf.constant(area < np.inf),
+            ),
+            geometry.overlap_in_files(rows, roles.covers),
+        )
+
+
+def _by_image(columns: RecordColumns, images: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows grouped by image, in file order within each, and where each image starts, with one last end."""
+    return np.argsort(columns.image, kind="stable"), np.append(0, np.bincount(columns.image, minlength=images).cumsum())
+
+
+def _spans(counts: np.ndarray, room: int) -> Iterator[tuple[int, int]]:
+    """Runs of images that fit the `room` when padded to the fullest of them."""
+    first = 0
+    while first < len(counts):
+        widths = np.maximum.accumulate(counts[first : first + max(room, 1)])
+        fitting = np.searchsorted(widths * np.arange(1, len(widths) + 1), room, side="right")
+        last = first + max(int(fitting), 1)
+        yield first, last
+        first = last

@@ -1,0 +1,59 @@
+"""What every reader gives, whatever the format: one array for each field."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+Columns = TypeVar("Columns")
+
+
+@dataclass(frozen=True)
+class Images:
+    """One row per image, in sorted id order, which is the order that breaks tied scores."""
+
+    ids: list[int] | list[str]
+    sizes: np.ndarray  # [images, 2] int64: height and width, 0 where the file gives none
+    file_names: list[str]  # "" where the file gives none
+    urls: list[str]  # likewise
+
+
+@dataclass(frozen=True)
+class RecordColumns:
+    """What objects and detections have in common: one row per record, in file order."""
+
+    image: np.ndarray  # [rows] int32: row of `Images`
+    label: np.ndarray  # [rows] int32: position in `GroundTruth.category_ids`
+    box: np.ndarray  # [rows, 4] float64: x, y, width, height
+    area: np.ndarray  # [rows] float64: the size that area ranges test
+    # [rows] object: compressed RLE counts or a list of polygons, at the image's size; only when masks were asked for
+    masks: np.ndarray | None
+    keypoints: np.ndarray | None  # [rows, points, 3] float64; only when keypoints were asked for
+
+
+@dataclass(frozen=True)
+class ObjectColumns(RecordColumns):
+    crowd: np.ndarray  # [rows] bool
+    unlabelled: np.ndarray  # [rows] bool: keypoints were asked for and `num_keypoints` is 0
+
+
+@dataclass(frozen=True)
+class DetectionColumns(RecordColumns):
+    score: np.ndarray  # [rows] float64. A shape with NaN or infinity in it has an infinite `area`
+    # [rows, 5] float64: each mask's own box and pixel count, if the reader has had to measure them
+    mask_measures: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    images: Images
+    category_ids: list[int]  # sorted
+    category_names: list[str]
+    objects: ObjectColumns
+    rules: str = "coco"  # of the benchmark that the file was made for: "coco" or "lvis"
+
+
+def take(columns: Columns, rows: np.ndarray) -> Columns:
+    """A copy of a dataclass of arrays that holds only `rows`, given as positions or as flags."""
+    taken = {name: value[rows] for name, value in vars(columns).items() if isinstance(value, np.ndarray)}
+    return replace(columns, **taken)  # type: ignore[type-var]

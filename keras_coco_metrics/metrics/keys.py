@@ -1,0 +1,78 @@
+"""The keys of `y_true` and `y_pred` as dicts: what each holds, its other names, and what people type by mistake."""
+
+import difflib
+import functools
+from collections.abc import Hashable
+
+from keras_coco_metrics.core import packed
+from keras_coco_metrics.core.geometries.geometry import Axes, Geometry
+
+# The axes of each entry. Axes of one name must have one size. A geometry adds its own entries.
+_AXES: dict[str, Axes] = {
+    "y_true": ("batch", "N", "columns"),
+    "y_true.boxes": ("batch", "N", 4),
+    "y_true.labels": ("batch", "N"),
+    "y_true.is_crowd": ("batch", "N"),
+    "y_true.area": ("batch", "N"),
+    "y_true.image_id": ("batch",),
+    "y_true.image_size": ("batch", 2),
+    "y_true.scale": ("batch",),
+    "y_pred": ("batch", "M", len(packed.ROW_COLUMNS["y_pred"])),
+    "y_pred.boxes": ("batch", "M", 4),
+    "y_pred.labels": ("batch", "M"),
+    "y_pred.confidence": ("batch", "M"),
+    "y_pred.num_detections": ("batch",),
+    "sample_weight": ("batch",),
+}
+_SYNONYMS = {"classes": "labels", "iscrowd": "is_crowd"}
+# Other words for an entry, which spelling alone would not give away.
+_MISTAKEN_FOR = {
+    "boxes": ("box", "bbox", "boundingbox"),
+    "labels": ("class", "classid", "category", "categoryid"),
+    "confidence": ("score", "conf"),
+    "is_crowd": ("crowd", "crowded"),
+    "image_id": ("imgid",),
+    "image_size": ("imgsize", "imageshape", "imgshape"),
+    "scale": ("scalefactor", "imagescale"),
+    "num_detections": ("numdet", "validdetection", "ndetection"),
+}
+_LEAST_LIKENESS = 0.85
+
+
+@functools.cache
+def axes_of(geometry: Geometry) -> dict[str, Axes]:
+    """For every entry that this geometry reads."""
+    return _AXES | dict(geometry.entries)
+
+
+@functools.lru_cache(maxsize=256)
+def meanings(argument: str, keys: tuple[Hashable, ...], geometry: Geometry) -> dict[str, Hashable]:
+    """For each entry that a dict with these keys has, such as "y_true.boxes", the key that it is under."""
+    known = [entry.partition(".")[2] for entry in axes_of(geometry) if entry.startswith(f"{argument}.")]
+    named = {_SYNONYMS.get(str(key), str(key)): key for key in keys}
+    absent, required = [name for name in known if name not in named], geometry.required[argument]
+    hints = [
+        f"`{argument}` has the key {key!r}, which would be ignored. Rename it to {name!r}, or else leave it out."
+        for key in named
+        for name in absent
+        if key not in known and _resembles(key, name)
+    ]
+    if not set(required) <= set(named):
+        problem = f"`{argument}` must have the keys {required}. Received the keys {list(keys)}"
+        raise ValueError(". ".join([f"For iou_type={geometry.name!r}, {problem}", *hints[:1]]))
+    if hints:
+        raise ValueError(hints[0])
+    return {f"{argument}.{name}": key for name, key in named.items() if name in known}
+
+
+def _resembles(key: str, name: str) -> bool:
+    """Whether `key` is `name` in another case or number, with a typing error, or in another word."""
+    typed = _letters(key).removeprefix("gt").removeprefix("pred")
+    if {typed, typed.removesuffix("s"), typed.removesuffix("es")} & {_letters(name), *_MISTAKEN_FOR.get(name, ())}:
+        return True
+    swapped = sorted(typed) == sorted(_letters(name))
+    return swapped or difflib.SequenceMatcher(None, key.lower(), name).ratio() >= _LEAST_LIKENESS
+
+
+def _letters(key: str) -> str:
+    return "".join(filter(str.isalpha, key.lower()))

@@ -1,0 +1,110 @@
+"""Gets a callback's keys to the callbacks that stand before it and read them, without its moving ahead of any other.
+
+One that does not read the keys may change the weights, as `SwapEMAWeights` does, so its turn must stay before the
+scoring. Those of Keras's that read the keys are known, and move behind it. Of any other callback nothing is known, so
+it keeps its place and gets logs that fetch the results if it asks for them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+
+_LOGGERS = (
+    keras.callbacks.CSVLogger,
+    keras.callbacks.History,
+    keras.callbacks.ProgbarLogger,
+    keras.callbacks.RemoteMonitor,
+    keras.callbacks.TensorBoard,
+)
+
+
+class Offer(NamedTuple):
+    keys: Sequence[str]
+    fetch: Callable[[int], dict[str, float]]  # the values of those keys at the end of an epoch
+
+
+def serve_earlier_callbacks(listed: list[Any], callback: keras.callbacks.Callback, offer: Offer) -> None:
+    """Changes Keras's list in place, up to where `callback` stands."""
+    place = listed.index(callback)
+    readers = [other for other in listed[:place] if _reads(other, offer.keys)]
+    staying = [_with_offer(other, offer, type(callback)) for other in listed[:place] if other not in readers]
+    listed[: place + 1] = [*staying, callback, *readers]
+
+
+def unwrapped(listed: list[Any]) -> list[keras.callbacks.Callback]:
+    return [other.callback if isinstance(other, _Served) else other for other in listed]
+
+
+def _reads(callback: Any, keys: Sequence[str]) -> bool:
+    (callback,) = unwrapped([callback])
+    in_file_name = any(f"{{{key}" in str(getattr(callback, "filepath", "")) for key in keys)
+    return isinstance(callback, _LOGGERS) or getattr(callback, "monitor", None) in keys or in_file_name
+
+
+def _with_offer(callback: Any, offer: Offer, own_kind: type) -> Any:
+    if isinstance(callback, _Served):
+        return _Served(callback.callback, [*callback.offers, offer])
+    is_stock = getattr(callback.on_epoch_end, "__module__", "").startswith("keras.")
+    return callback if is_stock or isinstance(callback, own_kind) else _Served(callback, [offer])
+
+
+class _Served:
+    """Stands in for a callback in Keras's list."""
+
+    def __init__(self, callback: keras.callbacks.Callback, offers: list[Offer]) -> None:
+        self.callback, self.offers = callback, offers
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.callback, name)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        served = _LogsOnDemand(logs, epoch, list(self.offers))
+        self.callback.on_epoch_end(epoch, served)
+        served.offers.clear()  # the callback may keep these logs, and the weights move on
+        logs.clear()
+        logs.update(served)
+
+
+class _LogsOnDemand(dict[str, Any]):
+    """Copying, unpacking and the rest of a dict's ways all go through the methods below."""
+
+    def __init__(self, logs: dict[str, Any], epoch: int, offers: list[Offer]) -> None:
+        super().__init__(logs)
+        self.epoch, self.offers = epoch, offers
+
+    def _fetch(self, *wanted: object) -> None:
+        """The offers that have a `wanted` key, or else all."""
+        for offer in [offer for offer in self.offers if not wanted or wanted[0] in offer.keys]:
+            self.offers.remove(offer)
+            self.update(offer.fetch(self.epoch))
+
+    def __getitem__(self, key: str) -> Any:
+        self._fetch(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self._fetch(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._fetch(key)
+        return super().get(key, default)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def keys(self) -> Any:
+        self._fetch()
+        return super().keys()
+
+    def values(self) -> Any:
+        self._fetch()
+        return super().values()
+
+    def items(self) -> Any:
+        self._fetch()
+        return super().items()

@@ -1,0 +1,90 @@
+"""Gathers the `Findings` that a report is made from, out of a tally."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core import details
+from keras_coco_metrics.core.batch import NO_ID
+from keras_coco_metrics.core.counting import CONFUSION_IOU
+from keras_coco_metrics.core.lanes import ResultTables
+from keras_coco_metrics.core.rules import Figure
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.core.summarize import Summary, recall
+from keras_coco_metrics.core.tally import IGNORED_PARTNER, ImageRows, Tally
+from keras_coco_metrics.core.tracing import on_cpu
+from keras_coco_metrics.reporting.findings import Confusions, Curves, Findings, Outcomes, SummaryLine
+
+
+class TallyViews:
+    """The costlier views of one tally, as arrays. Nothing is computed until it is asked for."""
+
+    def __init__(self, tally: Tally, settings: Settings, tables: ResultTables) -> None:
+        self._tally, self._settings, self._tables = tally.trimmed(), settings, tables
+
+    def findings(
+        self, figures: Sequence[Figure], summary: Summary, class_names: Sequence[str], notes: Sequence[str]
+    ) -> Findings:
+        settings, images = self._settings, ImageRows(*self._tally.logs["images"].numpy().T)
+        values = zip(figures, summary.figures.numpy().tolist(), summary.per_class.numpy(), strict=True)
+        return Findings(
+            iou_type=settings.geometry.name,
+            figures=[SummaryLine(*figure, value, per_class) for figure, value, per_class in values],
+            iou_thresholds=np.array(settings.iou_thresholds),
+            recall_thresholds=np.array(settings.recall_thresholds),
+            area_names=list(settings.area_ranges),
+            caps=settings.max_detections,
+            class_ids=settings.class_ids,
+            class_names=class_names,
+            class_objects=self._tally.totals.objects.numpy()[:, 0],
+            image_ids=np.where(images.id == NO_ID, np.arange(len(images.id)), images.id).tolist(),
+            image_objects=images.objects,
+            notes=notes,
+            curves=self.curves,
+            outcomes=self.outcomes,
+            confusions=self.confusions if "partners" in self._tally.logs else None,
+            scene=None,
+        )
+
+    def curves(self) -> Curves:
+        settings, tally = self._settings, self._tally
+        classes, areas = tally.totals.objects.shape
+        caps, recalls = settings.max_detections, np.array(settings.recall_thresholds)
+        empty = tally.totals.objects.numpy().T[:, None] == 0
+
+        # Filled in the order that they are computed in. The transposed views have pycocotools' layout.
+        both = np.zeros((2, len(caps), len(recalls), areas * len(settings.iou_thresholds), classes))
+        with on_cpu():
+            ranks = details.ranks(self._logged, classes, settings.rules)
+            for cap, precision, scores in zip(caps, *both, strict=True):
+                capped = tally if cap == caps[-1] else details.narrowed(tally, self._logged, ranks < cap)
+                sampled = details.curves(capped, self._tables)
+                labels = sampled.labels.numpy()
+                precision[..., labels], scores[..., labels] = np.asarray(sampled.precision), np.asarray(sampled.scores)
+                scores[recalls == 0] = sampled.first_scores.numpy()
+            recalled = recall(tally, tf.range(classes)).numpy().transpose(1, 2, 3, 0)
+        both = both.reshape(*both.shape[:3], areas, -1, classes)
+        np.copyto(both, -1, where=empty)
+        precision, scores = both.transpose(0, 4, 2, 5, 3, 1)
+        return Curves(precision, scores, np.where(empty, -1, recalled).transpose(2, 3, 1, 0))
+
+    def outcomes(self, threshold: int) -> Outcomes:
+        with on_cpu():
+            hit, miss = (
+                flags.numpy() for flags in details.outcomes(self._tally, self._logged, self._tables, threshold)
+            )
+        image, label, _, score = (column.numpy()[hit | miss] for column in self._logged)
+        return Outcomes(image, label, score, hit[hit | miss])
+
+    def confusions(self) -> Confusions:
+        partner = self._tally.logs["partners"].numpy().astype(np.int32)
+        _, label, bucket, score = (column.numpy() for column in self._logged)
+        kept = (partner >= 0) | ((self._tables.in_range.numpy()[bucket, 0] > 0) & (partner != IGNORED_PARTNER))
+        return Confusions(CONFUSION_IOU, partner[kept], label[kept], score[kept])
+
+    @functools.cached_property
+    def _logged(self) -> details.Logged:
+        with on_cpu():
+            return details.logged(self._tally, self._tables)

@@ -14,6 +14,7 @@ from keras_coco_metrics.data.origins import Downloader, File, Origin, Url, absol
 from keras_coco_metrics.data.other_rules import warn_of_other_rules
 from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
 from keras_coco_metrics.formats.columns import GroundTruth, Images
+from keras_coco_metrics.formats.files import is_remote
 
 
 def from_coco(
@@ -77,11 +78,13 @@ def from_coco(
     if stream == (image_dir is not None):
         raise ValueError("Give either `image_dir`, or `stream=True` to download each image from its `coco_url`.")
     truth = _read(annotations, masks, keypoints)
-    if image_dir is None:
+    folder = None if image_dir is None else absolute_path(image_dir)
+    if folder is None:
         origins = _urls(truth.images, Downloader(timeout, retries, workers))
     else:
-        origins = _files(truth.images, absolute_path(image_dir))
-    image_set = ImageSet(truth, origins, ids_for_float32(truth.images.ids), apply_exif)
+        origins = _files(truth.images, folder)
+    local_folder = None if folder is None or is_remote(folder) else folder
+    image_set = ImageSet(truth, origins, ids_for_float32(truth.images.ids), apply_exif, image_dir=local_folder)
     warn_of_other_rules(truth.rules)
     return DetectionDataset(Loader(image_set, open_cache(cache, cache_limit), options.image_size), options)
 

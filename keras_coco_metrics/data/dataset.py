@@ -36,6 +36,9 @@ class DetectionDataset(WrappedDataset):
         image_ids: The images' ids, sorted.
         image_size: The height and width of the padded images.
         bounding_box_format: The format of the boxes in `y_true`.
+        ground_truth: The columns of its images and objects as they were read, without what `select` left out.
+            From TFDS, boxes are fractions of the image, sizes are 0, and an area that is not given is NaN.
+        image_dir: The local folder that the file names start from. `None` for streams, TFDS and remote folders.
     """
 
     def __init__(self, loader: Loader, options: Options) -> None:
@@ -46,6 +49,8 @@ class DetectionDataset(WrappedDataset):
         self.image_ids: list[Any] = list(truth.images.ids)
         self.image_size = options.image_size
         self.bounding_box_format = options.bounding_box_format
+        self.ground_truth = truth
+        self.image_dir = loader.image_set.image_dir
         self._loader, self._batch_options = loader, options
         super().__init__(make_batches(loader, options))
         interrupts.listen()

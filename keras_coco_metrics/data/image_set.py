@@ -29,6 +29,7 @@ class ImageSet:
     packed_ids: np.ndarray  # [images] int64: from `ids_for_float32`, before any selection
     apply_exif: bool | None
     relative: bool = False  # boxes are fractions of the image, and an area of NaN stands for the box's own
+    image_dir: str | None = None  # the local folder that the file names start from
 
     def __len__(self) -> int:
         return len(self.origins)

@@ -31,10 +31,11 @@ def evaluate(
     """Scores COCO results against COCO ground truth.
 
     Args:
-        ground_truth: A path, or the loaded dict, which is left unchanged.
-        detections: A path, or the loaded list, likewise.
+        ground_truth: A path, the loaded dict or a pycocotools `COCO` object. It is left unchanged.
+        detections: A path, the loaded list or the `COCO` object from `loadRes`, likewise. Or, for boxes, an N x 7
+            array of image id, x, y, width, height, score and category id.
         iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
-        max_detections: The caps for each image and class, by default `(1, 10, 100)`. One number replaces the largest.
+        max_detections: For each image and class, by default `(1, 10, 100)`. One number replaces the largest.
         ignore_unknown_images: Leave out results on images that the ground truth lacks, instead of raising an error.
         ignore_unknown_categories: Likewise for categories.
         contiguous_classes: The results number the categories from 0, in sorted id order.

@@ -10,6 +10,8 @@ import numpy as np
 
 from keras_coco_metrics.formats import ids
 from keras_coco_metrics.formats.coco import regions, segmentations
+from keras_coco_metrics.formats.coco.api_objects import is_coco_object
+from keras_coco_metrics.formats.coco.arrays import is_array
 from keras_coco_metrics.formats.coco.parsing import JsonInput, convert, decode, open_input
 from keras_coco_metrics.formats.coco.records import Annotation, Category, Document, Image, ShapedAnnotation
 from keras_coco_metrics.formats.coco.table import Table, tabulate
@@ -29,7 +31,7 @@ def read_ground_truth(
     """Reads COCO ground truth into columns.
 
     Args:
-        source: A path that `tf.io.gfile` reads, or a loaded COCO dict, which is left unchanged.
+        source: A path that `tf.io.gfile` reads, a loaded COCO dict or a `COCO` object. It is left unchanged.
         iou_type: `"bbox"`, `"segm"` for masks too, `"keypoints"` for keypoints too, or a tuple of these.
         notes: A list that receives a sentence for each thing in the file that the user should know about.
         for_scoring: Whether to refuse files that cannot be scored by COCO's rules: LVIS files, and files
@@ -40,7 +42,7 @@ def read_ground_truth(
         OSError: The file cannot be read.
     """
     fields = regions.fields_for(iou_type)
-    opened = open_input(source, "ground truth")
+    opened = open_input(source.dataset if is_coco_object(source) else source, "ground truth")
     shaped = bool(fields)
     document = _parse(opened, shaped)
     if not shaped and not all(annotation.bbox for annotation in document.annotations or []):
@@ -56,6 +58,8 @@ def read_ground_truth(
 
     annotations = document.annotations or []
     table = tabulate([annotations], opened.name, "annotations", scored=False, shaped=shaped)
+    if opened.numbers:
+        table = replace(table, number=np.array(opened.numbers))
     image = ids.positions(table.image_ids, images.ids)[table.image]
     label = ids.positions(table.category_ids, category_ids)[table.category]
     table.note(notes, image < 0, "left out, as in pycocotools, because the image is not in `images`.")
@@ -79,14 +83,15 @@ def _parse(source: JsonInput, shaped: bool) -> Document[Any]:
     document = decode(source, kind)
     if document is not None:
         return document
-    if isinstance(source.data, list | tuple) or (isinstance(source.data, Mapping) and "score" in source.data):
+    listed = isinstance(source.data, list | tuple) or is_array(source.data)
+    if listed or (isinstance(source.data, Mapping) and "score" in source.data):
         raise ValueError(
             f"{source.name}: looks like a list of results, not ground truth with `images`, `annotations` and "
             "`categories`. Are the two arguments swapped? The ground truth comes first."
         )
     if not isinstance(source.data, Mapping):
         raise ValueError(f"{source.name}: must be a path or a COCO dict. Received: {type(source.data).__name__}")
-    return convert(source.data, kind, source.name)
+    return convert(source.data, kind, source.name, numbers=source.numbers)
 
 
 def _is_lvis(document: Document[Any]) -> bool:
@@ -97,7 +102,7 @@ def _check_scorable(document: Document[Any], name: str) -> None:
     if _is_lvis(document):
         raise ValueError(
             f"{name}: is an LVIS file (its images have `neg_category_ids` or `not_exhaustive_category_ids`). "
-            "LVIS is scored by other rules, which are not implemented, and COCO figures would not be comparable."
+            "LVIS is scored by other rules, which are not implemented, and COCO metrics would not be comparable."
         )
     if document.annotations is None:
         raise ValueError(f"{name}: has no `annotations`, so there is nothing to score against. Is it a test split?")
@@ -198,7 +203,7 @@ def _note_departures(table: Table, annotations: list[Any], crowd: np.ndarray, no
         table.note(
             notes,
             np.array([value in (0, "0") for value in given]),
-            "the id is 0; a hit on it counts here, while pycocotools takes it for a miss and can give lower figures.",
+            "the id is 0; a hit on it counts here, while pycocotools takes it for a miss and can give lower scores.",
         )
     if len(uses) < len(given):
         table.note(

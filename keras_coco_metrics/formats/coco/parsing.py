@@ -9,7 +9,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ _DECLINED = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*("\w+")')
 _OBJECT_START = re.compile(rb"\s*\{")
 _LINE_END = re.compile(rb"\}(?=[ \t]*[\r\n]\s*\{)")
+_RECORD_POSITION = re.compile(r"^(|\.annotations)\[(\d+)\]")
 _TOO_DEEP = "is nested too deeply; the limit is Python's recursion limit, and COCO files need five levels"
 
 
@@ -38,6 +39,8 @@ class JsonInput:
     name: str  # what messages call it
     text: bytes | None = None
     given: Any = None
+    numbers: Sequence[int] | None = None  # if its records were picked from a longer list, their positions there
+    from_coco_object: bool = False
 
     @cached_property
     def data(self) -> Any:
@@ -47,6 +50,8 @@ class JsonInput:
 
 def open_input(source: Any, description: str) -> JsonInput:
     """Reads a path, or wraps loaded data under the name `description`."""
+    if isinstance(source, JsonInput):
+        return source
     if not isinstance(source, str | os.PathLike):
         return JsonInput(description, given=source)
     path = os.fsdecode(source)
@@ -83,8 +88,8 @@ def decode_batches(source: JsonInput, kind: Any) -> Iterator[list[Any] | None]:
         yield None
 
 
-def convert(data: Any, kind: type[T], name: str, place: str = "", first: int = 0) -> T:
-    """Loaded data as a `kind`. It lies at `place` in the source `name`, from position `first` if it is a list."""
+def convert(data: Any, kind: type[T], name: str, place: str = "", numbers: Sequence[int] | None = None) -> T:
+    """Loaded data as a `kind`. It lies at `place` in the source `name`, and its records at the positions `numbers`."""
     try:
         try:
             return msgspec.convert(data, kind, strict=False)
@@ -95,15 +100,19 @@ def convert(data: Any, kind: type[T], name: str, place: str = "", first: int = 0
         raise ValueError(f"{name}: {_TOO_DEEP}.") from None
     except (msgspec.ValidationError, TypeError) as error:
         problem, _, path = str(error).partition(" - at `$")
-        path = re.sub(r"^\[(\d+)\]", lambda position: f"[{first + int(position[1])}]", path.rstrip("`"))
+        path = path.rstrip("`")
+        if numbers is not None:
+            path = _RECORD_POSITION.sub(lambda found: f"{found[1]}[{numbers[int(found[2])]}]", path)
         where = f"{name}: {(place + path).lstrip('.')}" if place or path else name
         raise ValueError(f"{where}: {problem[0].lower()}{problem[1:]}.") from None
 
 
-def convert_batches(records: Any, kind: Any, name: str, place: str, skip: int) -> Iterator[list[Any]]:
+def convert_batches(records: Any, kind: Any, source: JsonInput, place: str, skip: int) -> Iterator[list[Any]]:
     """Like `convert` for a list of records, in batches, leaving out the first `skip`."""
+    numbers = source.numbers or range(len(records))
     for first in range(skip, len(records), _BATCH_RECORDS):
-        yield convert(records[first : first + _BATCH_RECORDS], list[kind], name, place, first)
+        batch = slice(first, first + _BATCH_RECORDS)
+        yield convert(records[batch], list[kind], source.name, place, numbers[batch])
 
 
 def _is_json_lines(text: bytes) -> bool:

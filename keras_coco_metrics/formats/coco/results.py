@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -9,14 +10,14 @@ import msgspec
 import numpy as np
 
 from keras_coco_metrics.formats import ids
-from keras_coco_metrics.formats.coco import regions, segmentations
+from keras_coco_metrics.formats.coco import api_objects, arrays, regions, segmentations
 from keras_coco_metrics.formats.coco.parsing import JsonInput, convert_batches, decode, decode_batches, open_input
 from keras_coco_metrics.formats.coco.records import Result, ResultsDocument, ShapedResult
 from keras_coco_metrics.formats.coco.table import Table, tabulate
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, take
 from keras_coco_metrics.formats.writing import write_whole
 
-_PLACE = "results"
+_NAME, _PLACE = "detections", "results"
 
 
 def read_detections(
@@ -33,7 +34,8 @@ def read_detections(
 
     Args:
         source: A path that `tf.io.gfile` reads, or loaded results, which are left unchanged. Either holds a
-            list of results or a COCO document with scored `annotations`; a file may also be JSON Lines.
+            list of results or a COCO document with scored `annotations`; a file may also be JSON Lines. Or a `COCO`
+            object, or an N x 7 array of image id, x, y, width, height, score and category id.
         truth: The ground truth that the results refer to, read with the same `iou_type`.
         iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
         ignore_unknown_images: Whether to leave out results on images that `truth` lacks, instead of raising.
@@ -46,7 +48,12 @@ def read_detections(
         OSError: The file cannot be read.
     """
     fields = regions.fields_for(iou_type)
-    table = _table(_open(source), shaped=bool(fields))
+    if not arrays.is_array(source):
+        table = _table(_open(source), shaped=bool(fields))
+    elif fields:
+        raise ValueError(f"{_NAME}: an array holds only boxes, so `iou_type` must be 'bbox'. Received: {iou_type!r}")
+    else:
+        table = arrays.array_table(source, _NAME, _PLACE)
     _check_scores(table)
     regions.check_boxes(table)
     image = _image_rows(table, truth, ignore_unknown_images, notes)
@@ -56,6 +63,9 @@ def read_detections(
         table, image, label = take(table, known), image[known], label[known]
 
     detections = _detections(table, image, label, truth, fields)
+    if table.area is not None:
+        table.refuse(np.isinf(table.area), "has infinity in `area`.")
+        detections = replace(detections, area=np.where(np.isnan(table.area), detections.area, np.abs(table.area)))
     if not fields:
         _check_units(table, detections.box, truth.objects.box, notes)
     table.note(
@@ -82,7 +92,9 @@ def write_detections(path: str | os.PathLike[str], truth: GroundTruth, detection
 
 def _open(source: Any) -> JsonInput:
     """The source, narrowed to its `annotations` if it is the text of a whole document."""
-    opened = open_input(source, "detections")
+    if api_objects.is_coco_object(source):
+        return JsonInput(_NAME, given=api_objects.records_of(source.dataset), from_coco_object=True)
+    opened = open_input(source, _NAME)
     document = decode(opened, ResultsDocument)
     return opened if document is None else JsonInput(opened.name, text=bytes(document.annotations))
 
@@ -92,14 +104,16 @@ def _table(source: JsonInput, shaped: bool) -> Table:
     table = tabulate(batches, source.name, _PLACE, scored=True, shaped=shaped)
     if not shaped and not table.box_length.all():  # some boxes have to come from masks or keypoints
         return _table(source, shaped=True)
-    return table
+    if source.numbers:
+        table = replace(table, number=np.array(source.numbers))
+    return replace(table, area=api_objects.stated_areas(source)) if source.from_coco_object else table
 
 
 def _batches(source: JsonInput, kind: type[Result]) -> Iterator[list[Any]]:
     done = 0
     for batch in decode_batches(source, kind):
         if batch is None:
-            yield from convert_batches(_result_list(source), kind, source.name, _PLACE, skip=done)
+            yield from convert_batches(_result_list(source), kind, source, _PLACE, skip=done)
         else:
             done += len(batch)
             yield batch
@@ -192,6 +206,8 @@ def _detections(
     boxed, masked, pointed = has.T
     if "segmentation" in fields:
         table.refuse(~masked, "has no `segmentation`, so it cannot be scored as a mask. Are these box results?")
+        if table.area is not None:  # they have been through `loadRes`
+            api_objects.check_real_masks(table)
     if "keypoints" in fields:
         table.refuse(~pointed, "has no `keypoints`, so it cannot be scored as a pose. Are these box results?")
     table.refuse(~(boxed | masked | pointed), "has no `bbox`, and no `segmentation` or `keypoints` to take one from.")

@@ -29,6 +29,7 @@ class Table:
     score: np.ndarray | None = None  # [rows] NaN where there is none
     segmentation: np.ndarray | None = None  # [rows] object
     keypoints: np.ndarray | None = None  # [rows] object: a flat array each
+    area: np.ndarray | None = None  # [rows] the size that pycocotools gives a result, NaN where its shape decides
 
     def locate(self, row: int) -> str:
         """The record's place in its file, such as `annotations[3]`."""

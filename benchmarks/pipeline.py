@@ -1,8 +1,9 @@
-"""How much the image cache saves, on real JPEGs.
+"""How much the image cache saves, on JPEGs like COCO's.
 
-    python -m benchmarks.pipeline [--data FOLDER] [--images N] [--repeats N]
+    python -m benchmarks.pipeline [--coco] [--images N] [--repeats N]
 
-FOLDER holds `gt.json` and some of its images in `images/`. They are copied under new names to make N images.
+It draws 50 seeded JPEGs, or with --coco takes the photos of $KCM_TEST_DATA/coco17-50-images. They are copied under new
+names to make N images.
 """
 
 import argparse
@@ -26,10 +27,11 @@ import numpy as np
 import psutil
 import tensorflow as tf
 import xxhash
+from PIL import Image
 
 from keras_coco_metrics import data
 
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "coco17-50-images"
+DRAWN_IMAGES = 50
 LATENCY = 0.03
 BATCH_SIZE = 16
 
@@ -44,6 +46,38 @@ COMPARISONS = [
     ("Warm, from disk, as float32", "warm float32", "uncached", None),
     ("Uncached", "uncached", "plain `tf.data`, images only", None),
 ]
+
+
+def draw_photo(random: np.random.Generator, height: int, width: int) -> Image.Image:
+    """Noise at every scale, with less colour in the finer ones, which JPEG compresses about as well as a photo."""
+    pixels = np.full((height, width, 3), 120.0)
+    for cell in (128, 64, 32, 16, 8, 4, 2, 1):
+        shape = height // cell + 1, width // cell + 1
+        noise = random.normal(size=(*shape, 1)) + random.normal(size=(*shape, 3)) * 0.1 * cell**0.4
+        layer = Image.fromarray((128 + 24 * noise).clip(0, 255).astype(np.uint8))
+        pixels += (np.asarray(layer.resize((width, height), Image.Resampling.BICUBIC)) - 128.0) * 0.3 * cell**0.25
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def draw_sample(folder: Path) -> Path:
+    """Writes `gt.json` and `images/` into `folder`: a quarter of the images upright, and seven objects in each."""
+    random = np.random.default_rng(0)
+    (folder / "images").mkdir(parents=True)
+    images, annotations = [], []
+    for number in range(DRAWN_IMAGES):
+        height, width = (640, 480) if number % 4 == 3 else (480, 640)
+        draw_photo(random, height, width).save(folder / "images" / f"{number}.jpg", quality=90, subsampling=0)
+        images.append({"id": number, "file_name": f"{number}.jpg", "height": height, "width": width})
+        for box in random.integers(8, 240, (7, 4)).tolist():
+            found = {"image_id": number, "category_id": int(random.integers(80)), "bbox": box, "area": box[2] * box[3]}
+            annotations.append(found)
+    document = {
+        "images": images,
+        "annotations": [{**found, "id": number} for number, found in enumerate(annotations, 1)],
+        "categories": [{"id": number} for number in range(80)],
+    }
+    (folder / "gt.json").write_text(json.dumps(document))
+    return folder
 
 
 def repeat_images(sample: Path, count: int, folder: Path, url: str = "") -> dict[str, Any]:
@@ -162,19 +196,22 @@ def added_memory(sample: Path, count: int, side: int, work: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA)
+    parser.add_argument("--coco", action="store_true", help="use the photos of $KCM_TEST_DATA/coco17-50-images")
     parser.add_argument("--images", type=int, default=480)
     parser.add_argument("--size", type=int, default=512, help="the side of the resized images")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--skip-memory", action="store_true")
     arguments = parser.parse_args()
-    if not (arguments.data / "gt.json").exists():
-        parser.error(f"{arguments.data} has no gt.json; name a folder with --data")
+    photos = Path(os.environ.get("KCM_TEST_DATA", "")) / "coco17-50-images"
+    if arguments.coco and not (photos / "gt.json").exists():
+        parser.error("--coco needs KCM_TEST_DATA to name a folder that holds coco17-50-images/gt.json")
     count, side = arguments.images, arguments.size
 
     with tempfile.TemporaryDirectory() as work:
-        speed = time_passes(arguments.data, count, side, arguments.repeats, Path(work))
-        print(f"{count} JPEGs to {side}x{side} uint8, batches of {BATCH_SIZE}, {os.cpu_count()} cores, best pass.\n")
+        sample = photos if arguments.coco else draw_sample(Path(work) / "drawn")
+        speed = time_passes(sample, count, side, arguments.repeats, Path(work))
+        print(f"{count} {'COCO' if arguments.coco else 'drawn'} JPEGs", end=" ")
+        print(f"to {side}x{side} uint8, batches of {BATCH_SIZE}, {os.cpu_count()} cores, best pass.\n")
         print("| Pass | Images/s | Compared with | Images/s | Ratio | Target |\n|---|--:|---|--:|--:|---|")
         for title, ours, other, target in COMPARISONS:
             ratio = speed[ours] / speed[other]
@@ -186,7 +223,7 @@ def main() -> None:
         print("\n| Images in a disk cache | Added memory |\n|--:|--:|")
         for images in (count, 10 * count):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-                megabytes = fresh_process.submit(added_memory, arguments.data, images, side, Path(work)).result()
+                megabytes = fresh_process.submit(added_memory, sample, images, side, Path(work)).result()
             print(f"| {images:,} | {megabytes:,.0f} MB |")
 
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from keras_coco_metrics.data.cache import clear_cache as clear_cache
     from keras_coco_metrics.data.coco_json import from_coco as from_coco
     from keras_coco_metrics.data.dataset import DetectionDataset as DetectionDataset
+    from keras_coco_metrics.data.image_folder import from_images as from_images
     from keras_coco_metrics.data.tfds import from_tfds as from_tfds
     from keras_coco_metrics.data.transforms import flip_left_right as flip_left_right
     from keras_coco_metrics.data.transforms import random_flip_left_right as random_flip_left_right
@@ -19,6 +20,7 @@ _MODULE_OF = {
     "clear_cache": "cache",
     "flip_left_right": "transforms",
     "from_coco": "coco_json",
+    "from_images": "image_folder",
     "from_tfds": "tfds",
     "random_flip_left_right": "transforms",
 }

@@ -1,6 +1,6 @@
-"""The dataset that `from_coco` and `from_tfds` return."""
+"""The dataset that `from_coco`, `from_tfds` and `from_images` return."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ from keras_coco_metrics.core.tensorflow_internals import WrappedDataset
 from keras_coco_metrics.data import interrupts, samples
 from keras_coco_metrics.data.collate import make_batches
 from keras_coco_metrics.data.images import Size
+from keras_coco_metrics.data.keras_layers import Changes, sample_functions
 from keras_coco_metrics.data.loader import Loader
+from keras_coco_metrics.data.map_guard import guarding_scale
 from keras_coco_metrics.data.options import Options
-from keras_coco_metrics.data.transforms import Step, Transform, trace
+from keras_coco_metrics.data.transforms import Step, trace
 
 
 class Location(NamedTuple):
@@ -66,18 +68,18 @@ class DetectionDataset(WrappedDataset):
         image_set = self._loader.image_set.select(image_ids, category_ids)
         return DetectionDataset(replace(self._loader, image_set=image_set), self._batch_options)
 
-    def transform(self, function: Transform, image_size: Size | None = None) -> "DetectionDataset":
+    def transform(self, function: Changes, image_size: Size | None = None) -> "DetectionDataset":
         """Applies a deterministic function to each sample, and caches the result.
 
         Args:
             function: TensorFlow code that takes and returns a dict with one resized, unpadded `image`, its
                 `scale`, and its objects' `boxes` (x, y, width, height in pixels), `labels`, `is_crowd`, `area`
                 and any `masks`, `keypoints` and `num_keypoints`. It is traced now and cached under what it
-                computes, so a change to its code, closure or globals gives fresh results.
+                computes, so a change to its code, closure or globals gives fresh results. Also a layer
+                or a list, as for `augment`, if it draws no random numbers.
             image_size: The size to pad the results to, if not this dataset's.
         """
-        step = trace(function, samples.signature(self._loader.image_set.truth.objects), cached=True)
-        return DetectionDataset(self._loader.then(step), self._options_for(image_size))
+        return self._after(function, image_size, cached=True)
 
     def resize(self, image_size: Size) -> "DetectionDataset":
         """Fits the samples into another size, starting from the cached pixels, and caches the result."""
@@ -85,10 +87,27 @@ class DetectionDataset(WrappedDataset):
         step = Step(lambda sample: samples.resize(sample, options.image_size), f"resize to {options.image_size}")
         return DetectionDataset(self._loader.then(step), options)
 
-    def augment(self, function: Transform, image_size: Size | None = None) -> "DetectionDataset":
-        """Like `transform`, but `function` runs after the cache on every pass, so it may use `tf.random`."""
-        step = trace(function, samples.signature(self._loader.image_set.truth.objects), cached=False)
-        return DetectionDataset(self._loader.then(step), self._options_for(image_size))
+    def augment(self, function: Changes, image_size: Size | None = None) -> "DetectionDataset":
+        """Like `transform`, but `function` runs after the cache on every pass, so it may use `tf.random`.
+
+        Example:
+
+        ```python
+        train = train.augment([keras.layers.RandomFlip("horizontal"), keras.layers.RandomCrop(512, 512)])
+        ```
+
+        Args:
+            function: A function of one sample, a Keras augmentation layer, or a list, `keras.layers.Pipeline` or
+                `keras.Sequential` of them. Layers need no box format, and are left unchanged. One under which
+                the labels cannot be kept right, such as `RandomRotation`, is refused.
+            image_size: The size to pad the results to. By default that of the last layer that fixes one, such as
+                `Resizing` or `RandomCrop`, or else this dataset's.
+        """
+        return self._after(function, image_size, cached=False)
+
+    def map(self, map_func: Callable[..., Any], *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        """`tf.data.Dataset.map`, which here refuses a function that resizes the images and keeps their `scale`."""
+        return super().map(guarding_scale(map_func, self.bounding_box_format), *args, **kwargs)
 
     def locations(self) -> dict[Any, Location]:
         """For each image id, whether the image now comes from its origin or the cache. Reads no image."""
@@ -109,6 +128,13 @@ class DetectionDataset(WrappedDataset):
     def clear_cache(self) -> None:
         """Empties this dataset's cache. Other files in its folder stay."""
         self._loader.cache.clear()
+
+    def _after(self, changes: Changes, image_size: Size | None, cached: bool) -> "DetectionDataset":
+        loader, signature, fixed_size = self._loader, samples.signature(self.ground_truth.objects), None
+        for function, size, is_layer in sample_functions(changes, len(loader.fresh_steps)):
+            loader = loader.then(trace(function, signature, cached, trusted=is_layer))
+            fixed_size = size or fixed_size
+        return DetectionDataset(loader, self._options_for(fixed_size if image_size is None else image_size))
 
     def _options_for(self, image_size: Size | None) -> Options:
         return self._batch_options if image_size is None else replace(self._batch_options, image_size=image_size)

@@ -10,6 +10,7 @@ from keras_coco_metrics.data.cache import Arrays
 
 Size = tuple[int, int]  # height, width
 
+EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _TURNED = range(2, 9)  # the EXIF orientations other than upright
 _QUARTER_TURNED = range(5, 9)  # those that swap height and width

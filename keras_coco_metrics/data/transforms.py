@@ -22,13 +22,18 @@ class Step(NamedTuple):
     fingerprint: str | None  # None for a step that runs on every pass
 
 
-def trace(function: Transform, signature: dict[str, tf.TensorSpec], cached: bool) -> Step:
-    """Freezes `function` as a graph, so that what runs is exactly what the fingerprint describes."""
+def trace(function: Transform, signature: dict[str, tf.TensorSpec], cached: bool, trusted: bool = False) -> Step:
+    """Freezes `function` as a graph, so that what runs is exactly what the fingerprint describes.
+
+    A `trusted` function is known to draw from TensorFlow alone, so it is not watched, which would slow the trace.
+    """
     if not callable(function):
-        raise ValueError(f"`function` must be a function of one sample. Received: {function!r}")
+        raise ValueError(
+            f"`function` must be a function of one sample, a Keras layer or a list. Received: {function!r}"
+        )
     if isinstance(function, tf.types.experimental.PolymorphicFunction):
         function = function.python_function  # an earlier trace of it would hide what it draws
-    graph = trace_without_draws(lambda: _to_graph(function, signature))
+    graph = _to_graph(function, signature) if trusted else trace_without_draws(lambda: _to_graph(function, signature))
 
     def apply(sample: Arrays) -> Arrays:
         with finishing_before_exit(), tf.device("CPU"):
@@ -80,22 +85,26 @@ def flip_left_right(sample: Tensors, mirrored_keypoints: Sequence[int] = COCO_MI
         sample: What `transform` and `augment` pass to their function.
         mirrored_keypoints: For each keypoint, the one that it becomes, as a left eye becomes a right eye.
     """
-    image_width = tf.cast(tf.shape(sample["image"])[1], tf.float32)
-    left, top, width, height = tf.unstack(sample["boxes"], axis=-1)
-    flipped = {
-        "image": tf.reverse(sample["image"], [1]),
-        "boxes": tf.stack([image_width - left - width, top, width, height], axis=-1),
-    }
+    return mirror(sample, 0, mirrored_keypoints)
+
+
+def mirror(sample: Tensors, side: int, mirrored_keypoints: Sequence[int]) -> Tensors:
+    """Reverses x if `side` is 0, and y if it is 1. Either way, what was an object's left becomes its right."""
+    length = tf.cast(tf.shape(sample["image"])[1 - side], tf.float32)
+    boxes = tf.unstack(sample["boxes"], axis=-1)
+    boxes[side] = length - boxes[side] - boxes[side + 2]
+    flipped = {"image": tf.reverse(sample["image"], [1 - side]), "boxes": tf.stack(boxes, axis=-1)}
     if "masks" in sample:
-        flipped["masks"] = tf.reverse(sample["masks"], [2])
+        flipped["masks"] = tf.reverse(sample["masks"], [2 - side])
     if "keypoints" in sample:
         points = sample["keypoints"].shape[1]
         if sorted(mirrored_keypoints) != list(range(points)):
             raise ValueError(
                 f"`mirrored_keypoints` must list each of the {points} keypoints once. Received: {mirrored_keypoints}"
             )
-        x, y, visibility = tf.unstack(tf.gather(sample["keypoints"], mirrored_keypoints, axis=1), axis=-1)
-        flipped["keypoints"] = tf.stack([tf.where(visibility > 0, image_width - x, x), y, visibility], axis=-1)
+        columns = tf.unstack(tf.gather(sample["keypoints"], mirrored_keypoints, axis=1), axis=-1)
+        columns[side] = tf.where(columns[2] > 0, length - columns[side], columns[side])
+        flipped["keypoints"] = tf.stack(columns, axis=-1)
     return {**sample, **flipped}
 
 

@@ -103,3 +103,21 @@ def test_an_ordinary_model_takes_the_uint8_images(build):
 def test_a_strategy_distributes_the_dataset(build):
     distributed = tf.distribute.MirroredStrategy(["CPU:0"]).experimental_distribute_dataset(build())
     np.testing.assert_array_equal(np.concatenate([y_true for _, y_true in distributed]), read(build())[1])
+
+
+@pytest.mark.parametrize("size", [(50, 50), (310, 97)])
+def test_a_resizing_layer_leaves_every_metric_as_it_is_in_original_pixels(tmp_path, size):
+    scene = make_scene(tmp_path, IMAGES, seed=3)
+    results = make_results(scene, seed=3)
+    for number, result in enumerate(results):  # just beside the bounds, since a stretch rounds one that is on them
+        result["bbox"][2] += 0.01 if number % 2 else -0.01
+    dataset = kcm.data.from_coco(scene, tmp_path, (111, 111), IMAGES, "xywh").augment(keras.layers.Resizing(*size))
+    predictions = as_predictions(scene, results, (111, 111), "xywh")
+    for image, rows in zip(scene["images"], predictions, strict=True):
+        sides = np.array([image["width"], image["height"]])
+        rows[:, :4] *= np.tile(size[::-1] / np.round(sides * 111 / sides.max()), 2)
+
+    metric = kcm.COCOMetrics(dataset.class_ids, "xywh")
+    metric.update_state(read(dataset)[1], predictions[np.argsort([image["id"] for image in scene["images"]])])
+    summary = {key: float(value) for key, value in metric.result().items()}
+    assert summary == pytest.approx(reference_summary(scene, results), abs=1e-12)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -13,7 +13,7 @@ from keras_coco_metrics.data.images import Size
 from keras_coco_metrics.data.layer_seeds import LayerSeeds
 from keras_coco_metrics.data.transforms import Transform
 
-Changes = Transform | keras.layers.Layer | Sequence["Changes"]
+Changes: TypeAlias = Transform | keras.layers.Layer | Sequence["Changes"]
 
 
 class SampleFunction(NamedTuple):

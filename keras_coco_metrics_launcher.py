@@ -21,7 +21,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 PROGRAM = "keras-coco-metrics"
-_MODEL_OPTIONS = ("bounding_box_format", "image_size", "batch_size", "cache", "apply_exif", "save_detections")
+_MODEL_OPTIONS = (
+    "bounding_box_format",
+    "image_size",
+    "batch_size",
+    "cache",
+    "apply_exif",
+    "save_detections",
+    "imports",
+    "decode",
+    "class_numbering",
+)
 _CHATTER = re.compile(rb"^(WARNING: All log messages before absl|[IW]\d{4} ).*\n", re.MULTILINE)
 
 
@@ -84,7 +94,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument("detections", metavar="DETECTIONS", help="a COCO results file").required = False
     _add_scoring_options(evaluate.add_argument_group("scoring").add_argument)
     _add_output_options(evaluate.add_argument_group("output").add_argument)
-    _add_model_options(evaluate.add_argument_group("running a model").add_argument)
+    add_for_model = evaluate.add_argument_group("running a model").add_argument
+    _add_model_options(add_for_model, required=False)
+    add_for_model("--save-detections", metavar="OUT.json", help="write the model's detections as a COCO results file")
+    _add_predict_options(commands.add_parser("predict", help="write a model's detections as COCO results").add_argument)
     _add_graph_options(commands.add_parser("graph", help="write the metric's graphs for TensorBoard").add_argument)
 
     arguments = parser.parse_args(words)
@@ -129,8 +142,31 @@ def _add_output_options(add: Callable[..., Any]) -> None:
     add("--step", type=_whole_number(0), default=0, metavar="N", help="the step to log them at (default: 0)")
 
 
-def _add_model_options(add: Callable[..., Any]) -> None:
-    add("--model", help="a .keras file or a SavedModel folder that predicts boxes")
+def _add_predict_options(add: Callable[..., Any]) -> None:
+    add("source", metavar="IMAGES_OR_GROUND_TRUTH", help="a folder of images, or a COCO file with --images")
+    add("--output", required=True, metavar="OUT.json", help="the results file to write")
+    add("--iou-type", choices=_iou_types(), default="bbox", help="what the model predicts (default: bbox)")
+    add("--sigmas", type=_numbers, metavar="X,...", help="one for each keypoint, unless there are COCO's 17")
+    add("--ignore-unknown-categories", action="store_true", help="leave out labels that are no category's")
+    _add_model_options(add, required=True)
+
+
+def _add_model_options(add: Callable[..., Any], required: bool) -> None:
+    add("--model", required=required, help="a .keras file or a SavedModel folder")
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        metavar="MODULE",
+        help="a module or .py file that registers the model's own layers; may be repeated",
+    )
+    add("--decode", metavar="MODULE:FUNCTION", help="turns the model's raw output into detections")
+    add(
+        "--class-numbering",
+        metavar="HOW",
+        help="of the model's labels: from_0, from_1 or category_ids "
+        "(default: from_0; category_ids for the Object Detection API)",
+    )
     add("--images", metavar="DIR", help="the folder that each file_name starts from")
     add("--cache", metavar="DIR", help="keep the decoded images here for later runs")
     add(
@@ -145,7 +181,6 @@ def _add_model_options(add: Callable[..., Any]) -> None:
         action=argparse.BooleanOptionalAction,
         help="turn photos as their EXIF tag says (default: the annotated size decides)",
     )
-    add("--save-detections", metavar="OUT.json", help="write the model's detections as a COCO results file")
 
 
 def _add_graph_options(add: Callable[..., Any]) -> None:
@@ -162,12 +197,10 @@ def _mistake(arguments: argparse.Namespace) -> str | None:
     if arguments.model is not None:
         if arguments.images is None:
             return "--model needs --images"
-        if arguments.iou_type != "bbox":
-            return f"--model scores only boxes; for --iou-type {arguments.iou_type}, give a results file"
         return None
     for name in _MODEL_OPTIONS:
         if getattr(arguments, name) is not None:
-            return f"--{name.replace('_', '-')} needs --model"
+            return f"--{name.replace('_', '-').replace('imports', 'import')} needs --model"
     if arguments.images is not None and arguments.report is None:
         return "--images needs --model or --report"
     return None

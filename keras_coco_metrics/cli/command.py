@@ -1,18 +1,13 @@
 """What the command does with the options that `keras_coco_metrics_launcher` has read."""
 
 import inspect
-import sys
 from argparse import Namespace
 
 import tensorflow as tf
 
 from keras_coco_metrics.cli import destinations
-from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.cli.console import tell
 from keras_coco_metrics.evaluation.from_files import evaluate
-from keras_coco_metrics.evaluation.scoring import score
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
-from keras_coco_metrics.formats.coco.results import write_detections
-from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.reporting import export, text
 from keras_coco_metrics.reporting.report import Report
@@ -27,12 +22,13 @@ def run(arguments: Namespace) -> int:
             _write_graphs(arguments)
         else:
             _check_paths(arguments)
-            (_evaluate_files if arguments.model is None else _evaluate_model)(arguments)
+            evaluate_input = _evaluate_files if arguments.model is None else _evaluate_model
+            (_predict if arguments.command == "predict" else evaluate_input)(arguments)
         print(end="", flush=True)
     except BrokenPipeError:
         return CLOSED_PIPE
     except (ValueError, OSError, MemoryError, tf.errors.OpError) as error:
-        _tell(f"keras-coco-metrics: error: {_reason(error)}")
+        tell(f"keras-coco-metrics: error: {_reason(error)}")
         return 1
     return 0
 
@@ -47,40 +43,23 @@ def _evaluate_files(arguments: Namespace) -> None:
 
 
 def _evaluate_model(arguments: Namespace) -> None:
-    # Imported here so that scoring files does not wait for the image and network libraries.
     from keras_coco_metrics.cli import models
-    from keras_coco_metrics.data.coco_json import from_coco
-    from keras_coco_metrics.evaluation import inference
 
-    names = ("iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
-    settings = Settings.build([0], **{name: getattr(arguments, name) for name in names})
-    notes: list[str] = []
-    truth = read_ground_truth(arguments.ground_truth, notes=notes)
-    model = models.load(arguments.model, arguments.image_size, arguments.batch_size, arguments.bounding_box_format)
-    chosen = {"image_ids": arguments.image_ids, "category_ids": arguments.category_ids}
-    dataset = from_coco(
-        truth,
-        arguments.images,
-        model.image_size,
-        model.batch_size,
-        model.bounding_box_format,
-        "dict",
-        arguments.cache,
-        apply_exif=arguments.apply_exif,
-    ).select(**chosen)
-
-    _tell(
-        f"Running {arguments.model} on {len(dataset.image_ids):,} images of {model.image_size[0]} by "
-        f"{model.image_size[1]} pixels, reading its boxes as {model.bounding_box_format}."
-    )
-    found = inference.detect(model.predict, dataset, truth, arguments.ignore_unknown_categories, notes)
-    report = score(*select(truth, found, **chosen, class_agnostic=arguments.class_agnostic), settings, notes)
+    report, save_detections = models.evaluate(arguments)
     try:
         _save(report, arguments)
         if arguments.save_detections is not None:
-            write_detections(arguments.save_detections, truth, found)
+            save_detections(arguments.save_detections)
     finally:
         _show(report, arguments)
+
+
+def _predict(arguments: Namespace) -> None:
+    from keras_coco_metrics.cli import models
+
+    if tf.io.gfile.isdir(arguments.source) == (arguments.images is not None):
+        raise ValueError(f"{arguments.source}: must be a folder of images, or else a COCO file with --images.")
+    models.predict(arguments)
 
 
 def _write_graphs(arguments: Namespace) -> None:
@@ -95,14 +74,17 @@ def _check_paths(arguments: Namespace) -> None:
     """Refuses now what would otherwise fail, or do harm, after a long run."""
 
     def given(*names: str) -> dict[str, str]:
-        paths = {f"--{name.replace('_', '-')}": getattr(arguments, name) for name in names}
+        paths = {f"--{name.replace('_', '-')}": getattr(arguments, name, None) for name in names}
         return {option: path for option, path in paths.items() if path is not None}
 
     if arguments.images is not None and not tf.io.gfile.isdir(arguments.images):
         raise ValueError(f"--images {arguments.images}: is not a folder.")
-    outputs = given("report", "save_json", "save_csv", "save_image_csv", "save_detections")
-    destinations.check_files(outputs, inputs=given("ground_truth", "detections", "model").values())
-    if arguments.logdir is not None:
+    outputs = given("report", "save_json", "save_csv", "save_image_csv", "save_detections", "output")
+    inputs = list(given("ground_truth", "detections", "model").values())
+    if arguments.command == "predict" and arguments.images is not None:
+        inputs.append(arguments.source)  # not a folder of images, which may well hold the results too
+    destinations.check_files(outputs, inputs=inputs)
+    if given("logdir"):
         destinations.check_folder("--logdir", arguments.logdir)
 
 
@@ -127,11 +109,7 @@ def _show(report: Report, arguments: Namespace) -> None:
     else:
         print(report.summary_text(), flush=True)
     for note in report.notes:
-        _tell(f"Note: {note}")
-
-
-def _tell(message: str) -> None:
-    print(text.printable(message), file=sys.stderr)
+        tell(f"Note: {note}")
 
 
 def _reason(error: Exception) -> str:

@@ -1,114 +1,99 @@
-"""Loads a saved detector as a function of images, along with what it needs them to be."""
+"""The command's work with a saved model. It is loaded only then, so that scoring files need not wait for it."""
 
-import re
-import textwrap
+import dataclasses
+import functools
+import importlib
+import os
+import sys
+from argparse import Namespace
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-import keras
-import tensorflow as tf
+from keras_coco_metrics import data
+from keras_coco_metrics.cli.console import tell
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.data.dataset import DetectionDataset
+from keras_coco_metrics.evaluation import saved_models
+from keras_coco_metrics.evaluation.from_models import run_model
+from keras_coco_metrics.evaluation.inference import Conventions
+from keras_coco_metrics.evaluation.scoring import score
+from keras_coco_metrics.formats import ids
+from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats.coco.output import write_detections
+from keras_coco_metrics.formats.columns import DetectionColumns
+from keras_coco_metrics.formats.selection import select
+from keras_coco_metrics.reporting.report import Report
 
-from keras_coco_metrics.metrics.prediction import predicted_format, prediction_function
-
-USUAL_IMAGE_SIZE = (640, 640)
-USUAL_BATCH_SIZE = 16
-# Terminal styles, stack frames, a layer's whole configuration, and advice that only Python code can follow.
-_PADDING = re.compile(r'\x1b\[\d+m|in user code:|File ".*\n.*|(Full object config|If you trust the source).*')
-
-
-class Model(NamedTuple):
-    predict: Callable[[tf.Tensor], Any]  # takes up to `batch_size` images of any dtype
-    image_size: tuple[int, int]
-    batch_size: int
-    bounding_box_format: str
-
-
-class _Loaded(NamedTuple):
-    call: Callable[[tf.Tensor], Any]
-    inputs: list[Any]  # each with a shape and a dtype
-    bounding_box_format: str | None
+_SETTINGS = ("iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
 
 
-def load(
-    path: str,
-    image_size: tuple[int, int] | None = None,
-    batch_size: int | None = None,
-    bounding_box_format: str | None = None,
-) -> Model:
-    """Loads a `.keras` file, with safe loading on, or a SavedModel. What the model does not fix, the arguments do."""
-    loaded = _open(path)
-    shapes = [tf.TensorShape(spec.shape) for spec in loaded.inputs]
-    if len(shapes) != 1 or not shapes[0].is_compatible_with([None, None, None, 3]):
-        received = ", ".join(map(str, shapes)) or "no input"
-        raise ValueError(
-            f"{path}: must take one input, images of shape [batch, height, width, 3]. It takes {received}."
-        )
-    fixed_batch, height, width, _ = shapes[0].with_rank(4).as_list()
+def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
+    """The report, and a function that saves the detections behind it."""
+    settings, notes = Settings.build([0], **{name: getattr(arguments, name) for name in _SETTINGS}), list[str]()
+    truth = read_ground_truth(arguments.ground_truth, arguments.iou_type, notes=notes)
+    chosen = {"image_ids": arguments.image_ids, "category_ids": arguments.category_ids}
 
-    def settle(option: str, own: Any, given: Any, usual: Any) -> Any:
-        if own is not None and given not in (None, own):
-            raise ValueError(f"{path}: has its own {option}, {own}. Received: {given}")
-        return next(value for value in (own, given, usual) if value is not None)
+    def load(**options: Any) -> DetectionDataset:
+        whole = data.from_coco(truth, arguments.images, **options)
+        whole.select(**chosen)  # which refuses unknown ids now
+        return whole.select(arguments.image_ids)  # the model's labels number all categories
 
-    def predict(images: tf.Tensor) -> Any:
-        count = len(images)
-        images = tf.cast(images, loaded.inputs[0].dtype)
-        try:
-            if fixed_batch in (None, count):
-                return loaded.call(images)
-            filled = tf.pad(images, [[0, fixed_batch - count], [0, 0], [0, 0], [0, 0]])
-            return tf.nest.map_structure(lambda output: output[:count], loaded.call(filled))
-        except Exception as error:  # a model can fail in any way
-            raise ValueError(f"{path}: failed on images of shape {images.shape}. {_gist(error)}") from None
+    dataset, found = _run(arguments, load, settings, notes)
+    found = dataclasses.replace(found, image=ids.positions(dataset.image_ids, truth.images.ids)[found.image])
+    report = score(*select(truth, found, **chosen, class_agnostic=arguments.class_agnostic), settings, notes)
+    return report, lambda path: write_detections(path, truth, found)
 
-    given_height, given_width = image_size or (None, None)
-    return Model(
-        predict,
-        (
-            settle("image height", height, given_height, USUAL_IMAGE_SIZE[0]),
-            settle("image width", width, given_width, USUAL_IMAGE_SIZE[1]),
-        ),
-        settle("batch size", fixed_batch, batch_size, USUAL_BATCH_SIZE),
-        settle("box format", loaded.bounding_box_format, bounding_box_format, "xyxy"),
+
+def predict(arguments: Namespace) -> None:
+    settings, notes = Settings.build([0], arguments.iou_type, sigmas=arguments.sigmas), list[str]()
+    load = functools.partial(data.from_images, arguments.source)
+    if arguments.images is not None:
+        load = functools.partial(data.from_coco, arguments.source, arguments.images)
+    dataset, found = _run(arguments, load, settings, notes)
+    write_detections(arguments.output, dataset.ground_truth, found, dataset.original_size)
+    for note in notes:
+        tell(f"Note: {note}")
+    tell(f"Wrote {len(found.score):,} detections to {arguments.output}.")
+
+
+def _run(
+    arguments: Namespace, load: Callable[..., DetectionDataset], settings: Settings, notes: list[str]
+) -> tuple[DetectionDataset, DetectionColumns]:
+    for module in arguments.imports or []:
+        _imported("--import", module)
+    decode = None if arguments.decode is None else _function(arguments.decode)
+    model = saved_models.load(
+        arguments.model, arguments.image_size, arguments.batch_size, arguments.bounding_box_format, decode
     )
+    dataset = load(
+        image_size=model.image_size,
+        batch_size=model.batch_size,
+        label_format="dict",
+        cache=arguments.cache,
+        apply_exif=arguments.apply_exif,
+    )
+    tell(
+        f"Running {arguments.model} on {len(dataset.image_ids):,} images of {model.image_size[0]} by "
+        f"{model.image_size[1]} pixels, reading its boxes as {model.bounding_box_format}."
+    )
+    conventions = Conventions(model.bounding_box_format, arguments.class_numbering, arguments.ignore_unknown_categories)
+    return dataset, run_model(model.predict, dataset, None, settings, conventions, notes)
 
 
-def _open(path: str) -> _Loaded:
-    if not tf.io.gfile.exists(path):
-        raise ValueError(f"{path}: No such file or directory")
-    is_saved_model = tf.saved_model.contains_saved_model(path)
-    if not (is_saved_model or path.endswith(".keras")):
-        raise ValueError(f"{path}: must be a .keras file, or a SavedModel folder that holds saved_model.pb.")
+def _imported(option: str, name: str) -> Any:
+    """A module that Python can import from the working directory, or a `.py` file."""
+    is_file = name.endswith(".py")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(name)) if is_file else os.getcwd())
     try:
-        return _open_saved_model(path) if is_saved_model else _open_keras(path)
-    except Exception as error:  # the loaders pass on whatever a damaged or foreign file makes them raise
-        advice = "" if is_saved_model else " A model with code of its own has to be exported with `model.export`."
-        raise ValueError(f"{path}: cannot be loaded. {_gist(error)}{advice}") from None
+        return importlib.import_module(Path(name).stem if is_file else name)
+    except Exception as error:  # the user's code can fail in any way
+        raise ValueError(f"{option} {name}: cannot be imported. {type(error).__name__}: {error}") from None
 
 
-def _open_keras(path: str) -> _Loaded:
-    model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    inputs = getattr(model, "inputs", None) or [tf.TensorSpec(None, tf.float32)]  # a subclassed model lists none
-    return _Loaded(prediction_function(model), inputs, predicted_format(model))
-
-
-def _open_saved_model(path: str) -> _Loaded:
-    saved = tf.saved_model.load(path)
-    name = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
-    if name not in saved.signatures:
-        raise ValueError(f"It needs a signature named {name!r}, and has {list(saved.signatures)}.")
-    inputs = saved.signatures[name].structured_input_signature[1]
-
-    def call(images: tf.Tensor) -> Any:
-        # Going through `saved` keeps its variables alive.
-        outputs = saved.signatures[name](**dict.fromkeys(inputs, images))
-        return next(iter(outputs.values())) if len(outputs) == 1 else outputs  # a signature always gives a dict
-
-    return _Loaded(call, list(inputs.values()), None)
-
-
-def _gist(error: Exception) -> str:
-    """The cause, without the stack traces and configurations that Keras and TensorFlow put around it."""
-    while isinstance(inner := error.__context__, Exception) and str(inner) and str(inner) in str(error):
-        error = inner
-    return textwrap.shorten(_PADDING.sub("", getattr(error, "message", None) or str(error)), 400)
+def _function(name: str) -> Callable[[Any], Any]:
+    module, _, attribute = name.rpartition(":")
+    function = getattr(_imported("--decode", module), attribute, None) if module else None
+    if not callable(function):
+        raise ValueError(f"--decode must be MODULE:FUNCTION, for a function that the module has. Received: {name}")
+    return function

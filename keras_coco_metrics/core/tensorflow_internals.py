@@ -44,6 +44,14 @@ def release_variables(function: Any) -> None:
     function.graph.variables = []
 
 
+def redirect_users(tensor: tf.Tensor, replacement: tf.Tensor) -> None:
+    """In a graph that is being traced, the ops that take `tensor` take `replacement` instead."""
+    for op in tensor.consumers():
+        for position, given in enumerate(op.inputs):
+            if given is tensor:
+                op._update_input(position, replacement)
+
+
 def parse_profile(contents: bytes) -> Any:
     """The profiler's `XSpace` message."""
     return import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2").XSpace.FromString(contents)

@@ -96,6 +96,14 @@ def with_paths(nest: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tu
         yield from with_paths(child, (*path, key))
 
 
+def is_reachable(tensor: tf.Tensor) -> bool:
+    """Whether a traced tensor is of the graph being traced, or of one around it."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and graph is not tensor.graph:
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
+
+
 def on_cpu() -> contextlib.AbstractContextManager[Any]:
     """Where matching and accumulating run, unless XLA compiles them into a step.
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.tensorflow_internals import WrappedDataset
@@ -84,7 +85,7 @@ class DetectionDataset(WrappedDataset):
     def resize(self, image_size: Size) -> "DetectionDataset":
         """Fits the samples into another size, starting from the cached pixels, and caches the result."""
         options = self._options_for(image_size)
-        step = Step(lambda sample: samples.resize(sample, options.image_size), f"resize to {options.image_size}")
+        step = Step(lambda sample: samples.resize(sample, options.image_size), f"resize to {options.image_size}", True)
         return DetectionDataset(self._loader.then(step), options)
 
     def augment(self, function: Changes, image_size: Size | None = None) -> "DetectionDataset":
@@ -108,6 +109,25 @@ class DetectionDataset(WrappedDataset):
     def map(self, map_func: Callable[..., Any], *args: Any, **kwargs: Any) -> tf.data.Dataset:
         """`tf.data.Dataset.map`, which here refuses a function that resizes the images and keeps their `scale`."""
         return super().map(guarding_scale(map_func, self.bounding_box_format), *args, **kwargs)
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether a `transform` or `augment` may have moved the objects. `resize` can be undone, and is none."""
+        return not all(step.only_resizes for step in (*self._loader.cached_steps, *self._loader.fresh_steps))
+
+    @property
+    def is_as_annotated(self) -> bool:
+        """Whether `ground_truth` describes the images in the batches, in their original pixels."""
+        return not (self.is_transformed or self._loader.image_set.relative)
+
+    def rows_of(self, image_ids: np.ndarray, packed: bool) -> np.ndarray:
+        """The position in `image_ids` of each image, from the id that a packed or a dict `y_true` has for it."""
+        image_set = self._loader.image_set
+        return np.searchsorted(image_set.packed_ids if packed else image_set.integer_ids, image_ids)
+
+    def original_size(self, row: int) -> Size:
+        """The height and width of the image at a position in `image_ids`. It is read if the annotations give none."""
+        return self._loader.original_size(row)
 
     def locations(self) -> dict[Any, Location]:
         """For each image id, whether the image now comes from its origin or the cache. Reads no image."""

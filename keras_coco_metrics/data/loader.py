@@ -59,6 +59,13 @@ class Loader:
         stamp = self.image_set.origins[row].stamp()
         return any(self.cache.holds(key, stamp) for key in self._keys(row, self._annotations(row)))
 
+    def original_size(self, row: int) -> images.Size:
+        if all(size := self._annotated_size(row)):
+            return size
+        first_key, stamp = self._keys(row, self._annotations(row))[:1], self.image_set.origins[row].stamp()
+        height, width = self._latest_stage(row, first_key, stamp)[1]["original_size"].tolist()
+        return height, width
+
     def describe(self, row: int) -> str:
         return f"image {self.image_set.truth.images.ids[row]!r} ({self.image_set.origins[row].address})"
 

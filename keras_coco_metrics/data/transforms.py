@@ -20,6 +20,7 @@ COCO_MIRRORED_KEYPOINTS = (0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16,
 class Step(NamedTuple):
     apply: Callable[[Arrays], Arrays]
     fingerprint: str | None  # None for a step that runs on every pass
+    only_resizes: bool = False
 
 
 def trace(function: Transform, signature: dict[str, tf.TensorSpec], cached: bool, trusted: bool = False) -> Step:

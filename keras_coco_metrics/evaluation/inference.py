@@ -1,72 +1,118 @@
-"""Runs a detector over a pipeline and gathers its detections, in the pixels of the original images."""
+"""Runs a detector over a whole dataset, with a progress bar on standard error."""
 
 import contextlib
+import dataclasses
 import re
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.core.shapes import DYNAMIC
-from keras_coco_metrics.core.tables import match_tables
-from keras_coco_metrics.core.tracing import on_cpu
-from keras_coco_metrics.data.dataset import DetectionDataset
+from keras_coco_metrics.core.boxes import is_relative
+from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
+from keras_coco_metrics.evaluation.gathering import Gatherer
 from keras_coco_metrics.formats import ids
-from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
-from keras_coco_metrics.metrics.inputs import Inputs, standardize
-from keras_coco_metrics.metrics.reading import InputOptions, read_images, read_predictions
+from keras_coco_metrics.formats.columns import DetectionColumns, joined
+from keras_coco_metrics.reporting.notes import NORMALISED_UP_TO, PIXELS_FROM
+
+if TYPE_CHECKING:
+    from keras_coco_metrics.data.dataset import DetectionDataset
+
+CLASS_NUMBERINGS = ("from_0", "from_1", "category_ids")
+API_KEY, API_BOX_FORMAT = "detection_classes", "rel_yxyx"  # what tells the Object Detection API, and its boxes
 
 _IMAGE_ERROR = re.compile(r"Cannot load image .*")
 
 
+@dataclasses.dataclass(frozen=True)
+class Conventions:
+    """How to read a model's output. What is None follows from the output and the dataset."""
+
+    bounding_box_format: str | None = None
+    class_numbering: str | None = None
+    ignore_unknown_categories: bool = False
+
+    def __post_init__(self) -> None:
+        if self.class_numbering not in (None, *CLASS_NUMBERINGS):
+            raise ValueError(
+                f"`class_numbering` must be one of {', '.join(CLASS_NUMBERINGS)}. Received: {self.class_numbering!r}"
+            )
+
+    def settled(self, output: Any, dataset_format: str, category_ids: Sequence[int]) -> "Conventions":
+        """The Object Detection API's keys come with its conventions: its label maps keep 0 for the background."""
+        box_format, numbering = dataset_format, "from_0"
+        if isinstance(output, Mapping) and API_KEY in output:
+            box_format, numbering = API_BOX_FORMAT, "category_ids" if min(category_ids, default=1) > 0 else "from_1"
+        return dataclasses.replace(
+            self,
+            bounding_box_format=self.bounding_box_format or box_format,
+            class_numbering=self.class_numbering or numbering,
+        )
+
+    def class_ids(self, category_ids: Sequence[int]) -> Sequence[int]:
+        """The model's label for each category. Where there are no categories, any label stands for itself."""
+        if not category_ids:
+            return range(MAX_CLASSES)
+        first = int(self.class_numbering == "from_1")
+        return category_ids if self.class_numbering == "category_ids" else range(first, first + len(category_ids))
+
+
 def detect(
     predict: Callable[[tf.Tensor], Any],
-    dataset: DetectionDataset,
-    truth: GroundTruth,
-    ignore_unknown_categories: bool,
+    dataset: "DetectionDataset",
+    settings: Settings,
+    conventions: Conventions,
     notes: list[str],
 ) -> DetectionColumns:
-    """What `predict` finds in the images, NaN and infinity included. Progress goes to standard error.
+    """What `predict` finds, with images and labels as in the dataset's ground truth.
 
     Args:
-        predict: Turns a batch of images into `y_pred`, with boxes in the dataset's format, and labels that number
-            the categories of `truth` from 0.
-        dataset: Some or all images of `truth`, unshuffled and with dict labels.
-        truth: The ground truth that the detections will refer to.
-        ignore_unknown_categories: Whether to leave out detections with other labels, instead of raising.
+        predict: Turns a batch of images into `y_pred`.
+        dataset: Its images must be as annotated, or merely resized.
+        settings: Only their geometry plays a part.
+        conventions: The model's.
         notes: A list that receives a sentence for each thing that the user should know about.
     """
-    classes = len(truth.category_ids)
-    settings = Settings.build(range(classes))
-    options = InputOptions.build(settings, dataset.bounding_box_format, ignore_unknown_categories)
-    tables, image_rows = match_tables(settings), ids.positions(dataset.image_ids, truth.images.ids)
-    parts, done, left_out = [], 0, 0
-    with _progress_bar(len(image_rows)) as progress:
+    gatherer, parts, done = None, [], 0
+    with _progress_bar(len(dataset.image_ids)) as progress:
         for images, y_true in _batches(dataset):
-            inputs = _checked(y_true, predict(images), settings)
-            with on_cpu():
-                rows, found = read_predictions(inputs, read_images(inputs, options)[0], options, tables, DYNAMIC)
-            class_id, mislabelled, known = rows.class_id.numpy(), rows.mislabelled.numpy(), rows.label.numpy() >= 0
-            if mislabelled.any():
-                raise _label_error(class_id[mislabelled], classes)
-            columns = image_rows[done + rows.image.numpy()], rows.label, tf.stack(rows.given.boxes, 1), found.area
-            parts.append([np.asarray(column)[known] for column in (*columns, np.ravel(found.score))])
-            done, left_out = done + len(images), left_out + int(np.sum(~known & (class_id >= 0)))
+            y_pred = predict(images)
+            if gatherer is None:
+                conventions = conventions.settled(y_pred, dataset.bounding_box_format, dataset.category_ids)
+                class_ids, box_format = (
+                    conventions.class_ids(dataset.category_ids),
+                    str(conventions.bounding_box_format),
+                )
+                settings = dataclasses.replace(settings, class_ids=tuple(class_ids))
+                gatherer = Gatherer(dataset, settings, box_format, conventions.ignore_unknown_categories)
+            columns, mistakes = gatherer.read(y_true, y_pred)
+            if len(mistakes):
+                raise _label_error(mistakes, class_ids)
+            parts.append(columns)
+            done += len(images)
             progress.update(done)
-
-    image, label, box, area, score = map(np.concatenate, zip(*parts, strict=True))
-    if left_out:
-        notes.append(f"{left_out:,} of the detections are left out because their labels are not 0 to {classes - 1}.")
-    if inverted := np.count_nonzero(np.isfinite(area) & np.isfinite(score) & (box[:, 2:] < 0).any(axis=1)):
+    assert gatherer is not None  # no dataset is empty
+    found = joined(parts)
+    if gatherer.left_out:
         notes.append(
-            f"{inverted:,} of the detections have a negative side, and count as false positives; pycocotools leaves "
-            "out those with just one. Is --bounding-box-format right?"
+            f"{gatherer.left_out:,} of the detections are left out because their labels are not {_span(class_ids)}."
         )
-    return DetectionColumns(image, label, box, area, None, None, score)
+    notes += _box_notes(found, gatherer.largest_coordinate, box_format)
+    return found
+
+
+def _box_notes(found: DetectionColumns, largest: float, box_format: str) -> Iterator[str]:
+    question = "Is `bounding_box_format` (--bounding-box-format) right?"
+    if inverted := np.count_nonzero(np.isfinite(found.area + found.score) & (found.box[:, 2:] < 0).any(axis=1)):
+        yield (
+            f"{inverted:,} of the detections have a negative side, and count as false positives; pycocotools leaves "
+            f"out those with just one. {question}"
+        )
+    if largest > PIXELS_FROM if is_relative(box_format) else 0 < largest <= NORMALISED_UP_TO:
+        yield f"The model's boxes are read as {box_format}, but their coordinates reach {largest:.4g}. {question}"
 
 
 @contextlib.contextmanager
@@ -81,7 +127,7 @@ def _progress_bar(images: int) -> Iterator[keras.utils.Progbar]:
             raise
 
 
-def _batches(dataset: DetectionDataset) -> Iterator[tuple[tf.Tensor, Any]]:
+def _batches(dataset: "DetectionDataset") -> Iterator[tuple[tf.Tensor, Any]]:
     try:
         yield from dataset
     except tf.errors.OpError as error:
@@ -90,17 +136,15 @@ def _batches(dataset: DetectionDataset) -> Iterator[tuple[tf.Tensor, Any]]:
         raise
 
 
-def _checked(y_true: Any, y_pred: Any, settings: Settings) -> Inputs:
-    try:
-        return standardize(y_true, y_pred, None, settings)
-    except ValueError as error:
-        raise ValueError(f"The model's output is not what the metrics take as `y_pred`. {error}") from None
+def _span(class_ids: Sequence[int]) -> str:
+    return f"{class_ids[0]} to {class_ids[-1]}" if isinstance(class_ids, range) else f"among {ids.listing(class_ids)}"
 
 
-def _label_error(labels: np.ndarray, classes: int) -> ValueError:
+def _label_error(labels: np.ndarray, class_ids: Sequence[int]) -> ValueError:
     received = ids.listing(int(label) if label.is_integer() else label for label in np.unique(labels).tolist())
     return ValueError(
-        f"The model's labels must be 0 to {classes - 1}, for the ground truth's categories in sorted id order. "
-        f"Received: {received}. Packed rows are box, label and score. To leave out further classes, use "
-        "--ignore-unknown-categories."
+        f"The model's labels must be {_span(class_ids)}, for the ground truth's categories in sorted id order. "
+        f"Received: {received}. Packed rows are box, label and score. If the model numbers its classes in another way, "
+        f"set `class_numbering` (--class-numbering) to one of {', '.join(CLASS_NUMBERINGS)}. To leave out further "
+        "classes, use `ignore_unknown_categories=True` (--ignore-unknown-categories)."
     )

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +45,7 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
             class_ids=truth.category_ids,
             image_ids=truth.images.ids,
             confusions=functools.partial(_confusions, truth, detections, settings, tables),
-            scene=functools.partial(_scene, truth, detections, settings),
+            scene=functools.partial(scene_of, truth, detections, settings, truth.images.ids),
         )
     )
 
@@ -72,9 +74,11 @@ def _departures(settings: Settings) -> list[str]:
     return []
 
 
-def _scene(truth: GroundTruth, detections: DetectionColumns, settings: Settings, image: int, threshold: int) -> Scene:
-    """Matches the one image again. Its rows stay in file order, and it has no padding."""
-    truth, detections = select(truth, detections, image_ids=[truth.images.ids[image]])
+def scene_of(
+    truth: GroundTruth, detections: DetectionColumns, settings: Settings, ids: Sequence[Any], image: int, threshold: int
+) -> Scene:
+    """Matches the one image again that has this position among `ids`. Its rows stay in file order, without padding."""
+    truth, detections = select(truth, detections, image_ids=[ids[image]])
     iou, objects, (height, width) = settings.iou_thresholds[threshold], truth.objects, truth.images.sizes[0].tolist()
     with on_cpu():
         (batch,) = chunks(truth, detections, settings, min_overlap=iou, across_classes=False)

@@ -42,6 +42,7 @@ class DetectionColumns(RecordColumns):
     score: np.ndarray  # [rows] float64. A shape with NaN or infinity in it has an infinite `area`
     # [rows, 5] float64: each mask's own box and pixel count, if the reader has had to measure them
     mask_measures: np.ndarray | None = None
+    has_boxes: bool = True  # false if a model gave none, and `box` merely surrounds each shape
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class GroundTruth:
     category_names: list[str]
     objects: ObjectColumns
     rules: str = "coco"  # of the benchmark that the file was made for: "coco" or "lvis"
+
+
+def joined(parts: list[Columns]) -> Columns:
+    """Dataclasses of arrays, one after another."""
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return replace(parts[0], **columns)  # type: ignore[type-var]
 
 
 def take(columns: Columns, rows: np.ndarray) -> Columns:

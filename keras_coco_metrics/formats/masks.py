@@ -83,6 +83,16 @@ def to_counts(mask: Mask, height: int, width: int) -> str:
     return (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"].decode()
 
 
+def from_resized(bitmap: np.ndarray, size: np.ndarray, scale: float) -> str:
+    """The counts of a mask of this original `size`, from its bitmap in the resized image. Each pixel takes the value
+    under its centre."""
+    rows, columns = (
+        ((np.arange(side) + 0.5) * max(round(side * scale), 1) / side).astype(int).clip(max=limit - 1)
+        for side, limit in zip(size.tolist(), bitmap.shape, strict=True)
+    )
+    return coco_mask.encode(bitmap.T[columns][:, rows].T.astype(np.uint8, order="F"))["counts"].decode()
+
+
 def bitmap(mask: Mask, height: int, width: int) -> np.ndarray:
     """One entry of `RecordColumns.masks` as a [height, width] bool array, given its image's size in `Images.sizes`."""
     runs = rle.expand([to_counts(mask, int(height), int(width))])

@@ -27,6 +27,18 @@ def write_whole(path: StrPath, content: str | bytes) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
+def check_writable_folder(path: StrPath) -> None:
+    """Makes a local or remote folder if need be, and raises `OSError` unless a file can be written in it."""
+    import tensorflow as tf
+
+    trial = tf.io.gfile.join(os.fspath(path), f".trial-{secrets.token_hex(8)}.tmp")
+    with as_os_errors(os.fspath(path)):
+        tf.io.gfile.makedirs(os.fspath(path))
+        with tf.io.gfile.GFile(trial, "wb") as file:
+            file.write(b"")
+        tf.io.gfile.remove(trial)
+
+
 def _replace_remote(path: str, data: bytes) -> None:
     import tensorflow as tf  # here, so that a report can be loaded and saved without it
 

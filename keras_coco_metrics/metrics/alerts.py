@@ -14,6 +14,7 @@ class Alerts:
     def __init__(self) -> None:
         self._told: set[tuple[str, str]] = set()  # where, and which kind of note
         self._run: weakref.ref[Any] | None = None  # the callbacks of the `fit` that those were told in
+        self._told_of_cost = False
 
     def start_pass(self) -> None:
         """Outside `fit`, nothing says what data a new pass is on, so all may be told again."""
@@ -30,10 +31,20 @@ class Alerts:
                 self._told.add((where, kind))
                 warnings.warn(f"{name}{where}: {note}", RuntimeWarning, stacklevel=3)
 
+    def sorts_on_every_step(self, name: str, is_costly: bool) -> None:
+        if is_costly and not self._told_of_cost:
+            self._told_of_cost = True
+            warnings.warn(
+                f"{name}: a step of your own reads the result, so it is computed exactly on every step, and a pass "
+                "takes time in the square of its length. Derive the model from `kcm.ScoredModel`, and have its steps "
+                "only return the results, with `run_eagerly=False`.",
+                stacklevel=3,
+            )
+
     def ran_out_of_room(self, name: str, fit: Fit, error: Exception) -> None:
         cause = str(error).partition(" This came up")[0]
-        message = f"{name}{_where(fit)}: this pass's results are NaN, and the next will have the room. {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        note = f"This pass's results are NaN, and the next will have the room. {cause}"
+        self.tell(name, {note: note})
         listed = fit.callbacks.callbacks
         listed.append(keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: _forget_nan(listed)))
 

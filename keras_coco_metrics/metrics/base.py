@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -15,8 +15,9 @@ from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.rules import Figure
 from keras_coco_metrics.core.settings import Settings, positive_integer
 from keras_coco_metrics.core.tally import Tally
-from keras_coco_metrics.metrics import distribution, faults, keras_internals, log_keys, state_file
+from keras_coco_metrics.metrics import distribution, faults, keras_internals, log_keys, state_file, watched_step
 from keras_coco_metrics.metrics.alerts import Alerts
+from keras_coco_metrics.metrics.decoding import Decode, Decoder, decode_from_config
 from keras_coco_metrics.metrics.inputs import standardize
 from keras_coco_metrics.metrics.reading import InputOptions
 from keras_coco_metrics.metrics.scorer import Scorer
@@ -40,6 +41,7 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         categories_per_step: int | None,
         capacity: int,
         dtype: Any,
+        decode: Decode | None,
         confusion: bool = False,
     ) -> None:
         if not isinstance(name, str | None):
@@ -51,16 +53,16 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         precision = any(figure.measure == "AP" for figure in figures)
         options = TallyOptions(settings.rules, precision, bool(confusion), Loop(categories_per_step))
         self._scorer = Scorer(settings, figures, reading, options, positive_integer("capacity", capacity))
-        self._alerts = Alerts()
+        self._decode, self._alerts = Decoder(decode), Alerts()
         self._containers: weakref.WeakSet[keras.metrics.Metric] = weakref.WeakSet()
 
     @tf.autograph.experimental.do_not_convert
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Scores a batch of images. `sample_weight` is 1 for each image to count and 0 for each to leave out."""
-        self._check_stateful()
         self._reset_if_newly_compiled()
+        self._check_stateful()
         with faults.as_value_errors():
-            self._scorer.update(standardize(y_true, y_pred, sample_weight, self._scorer.settings))
+            self._scorer.update(standardize(y_true, self._decode(y_pred), sample_weight, self._scorer.settings))
 
     @tf.autograph.experimental.do_not_convert
     def result(self) -> MetricResult:
@@ -68,11 +70,16 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         if (model := keras_internals.model_gathering_step_logs()) is not None:
             log_keys.check_model(model)
 
+        if (running := watched_step.running_result(self)) is not None:
+            return running
+
         def figures(replica_calls: list[list[CodeType]]) -> tf.Tensor:
             # A replica may run in a thread of its own, and then the rest of its callers are in this one.
             calls = replica_calls[0] + keras_internals.callers()
             if keras_internals.feeds_only_the_progress_bar(calls):
-                return self._scorer.running_figures()  # right after Keras's own update, so it needs no lock
+                return self._scorer.step_figures()  # right after Keras's own update, so it needs no lock
+            if keras_internals.is_in_a_step(calls) and keras_internals.refreshes_final_logs():
+                self._alerts.sorts_on_every_step(self.name, self._scorer.options.precision)
             return self._eager_figures(calls) if tf.executing_eagerly() else self._scorer.exact_figures()
 
         return self._present(distribution.once_for_all_replicas(figures, keras_internals.callers()))
@@ -85,6 +92,10 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
             distribution.once_for_all_replicas(lambda _: scorer.lock.run(scorer.running_figures), None)
         )
 
+    def step_result(self) -> MetricResult:
+        """What a step gets whose logs are replaced at the end of the pass."""
+        return self._present(distribution.once_for_all_replicas(lambda _: self._scorer.step_figures(), None))
+
     def result_per_class(self) -> MetricResult:
         """Like `result()`, with one value for each class, in ascending order of class id."""
         return self._present(self._scorer.summary(self._checked_tally()).per_class)
@@ -92,8 +103,7 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
     @tf.autograph.experimental.do_not_convert
     def reset_state(self) -> None:
         self._check_stateful()
-        self._scorer.reset()
-        self._alerts.start_pass()
+        self._start_pass()
 
     def merge_state(self, others: Iterable["BaseMetric"]) -> None:
         """Adds the images that other metrics with the same settings have scored, as if they came next."""
@@ -124,14 +134,19 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
 
         `y_true` and `y_pred` are the `tf.TensorSpec`s of the inputs, or dicts of them. The export starts empty.
         """
-        metric, module = self.from_config(self.get_config()), tf.Module()
+        metric, module = self.empty_copy(), tf.Module()
         module.state, module.lock = metric.variables, metric._scorer.lock.mutex()
+        module.decode = [variable.value for variable in getattr(self._decode.function, "variables", [])]
         module.update_state = tf.function(
             lambda truth, found: metric.update_state(truth, found), input_signature=[y_true, y_pred], autograph=False
         )
         module.result = tf.function(lambda: metric.result(), input_signature=[], autograph=False)
         module.reset_state = tf.function(lambda: metric.reset_state(), input_signature=[], autograph=False)
         tf.saved_model.save(module, os.fspath(path))
+
+    @property
+    def settings(self) -> Settings:
+        return self._scorer.settings
 
     @property
     def result_keys(self) -> list[str]:
@@ -163,17 +178,28 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
             "mask_threshold": settings.geometry.mask_threshold,
             "categories_per_step": self._scorer.options.loop.categories_per_step,
             "capacity": self._scorer.capacity,
+            "decode": self._decode.to_config(),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return super().from_config(config | {"decode": decode_from_config(config.get("decode"))})
+
+    def empty_copy(self) -> Self:
+        """A metric with the same settings, and the same `decode` whether or not that can be saved."""
+        return self.from_config(self.get_config() | {"decode": self._decode.function})
 
     def _present(self, figures: tf.Tensor) -> MetricResult:
         return tf.cast(figures[0], self.dtype)
 
     def _eager_figures(self, calls: list[CodeType]) -> tf.Tensor:
+        if ends_a_pass := keras_internals.ends_a_pass(calls):
+            self._scorer.note_pass(under_way=False)
         try:
             return self._scorer.summary(self._checked_tally()).figures
         except faults.OutOfRoom as error:
             fit = keras_internals.running_fit()
-            if fit is None or not keras_internals.ends_a_pass(calls):
+            if fit is None or not ends_a_pass:
                 raise
             # An error here would cost the epoch that has just been trained.
             self._scorer.make_room()
@@ -187,14 +213,19 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
             self._alerts.tell(self.name, notes_on(scored, self._scorer.settings))
         return scored
 
+    def _start_pass(self) -> None:
+        self._scorer.reset()
+        self._scorer.note_pass(under_way=keras_internals.running_pass() is not None)
+        self._alerts.start_pass()
+
     def _reset_if_newly_compiled(self) -> None:
         """Keras's reset passes over compiled metrics until their first step, so one used before would carry on."""
         container = keras_internals.container_in_a_pass()
         if container is not None and container not in self._containers:
+            check_backend()
             self._containers.add(container)
             with tf.init_scope():
-                self._scorer.reset()
-            self._alerts.start_pass()
+                self._start_pass()
 
     def _check_stateful(self) -> None:
         """Keras also traces in a stateless scope, to build a model, but runs nothing there."""
@@ -205,6 +236,15 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         return NotImplementedError(
             f"{type(self).__name__} has no stateless form, since its state grows with each batch. Use `update_state`, "
             "`result` and `reset_state`, or `COCOEvaluationCallback`."
+        )
+
+
+def check_backend() -> None:
+    """For a metric that is given to `compile`."""
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise ValueError(
+            f"COCO metrics can be given to `compile` only while Keras runs on TensorFlow, and it runs on {backend}. "
+            "Pass `callbacks=[kcm.COCOEvaluationCallback(validation_data)]` to `fit` or `evaluate` instead."
         )
 
 

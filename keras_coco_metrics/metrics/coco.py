@@ -13,6 +13,7 @@ from keras_coco_metrics.core.rules import Figure
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.metrics.base import BaseMetric
 from keras_coco_metrics.metrics.capacity import DEFAULT_CAPACITY
+from keras_coco_metrics.metrics.decoding import Decode
 from keras_coco_metrics.reporting.assembly import TallyViews
 from keras_coco_metrics.reporting.notes import notes_on
 from keras_coco_metrics.reporting.report import Report
@@ -78,6 +79,7 @@ class COCORecall(_SingleFigure):
         categories_per_step: int | None = None,
         capacity: int = DEFAULT_CAPACITY,
         dtype: Any = None,
+        decode: Decode | None = None,
     ) -> None:
         super().__init__(
             "AR",
@@ -91,6 +93,7 @@ class COCORecall(_SingleFigure):
             categories_per_step=categories_per_step,
             capacity=capacity,
             dtype=dtype,
+            decode=decode,
         )
 
 
@@ -127,6 +130,7 @@ class COCOMeanAveragePrecision(_SingleFigure):
         categories_per_step: int | None = None,
         capacity: int = DEFAULT_CAPACITY,
         dtype: Any = None,
+        decode: Decode | None = None,
     ) -> None:
         super().__init__(
             "AP",
@@ -140,6 +144,7 @@ class COCOMeanAveragePrecision(_SingleFigure):
             categories_per_step=categories_per_step,
             capacity=capacity,
             dtype=dtype,
+            decode=decode,
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -169,6 +174,8 @@ class COCOMetrics(BaseMetric):
             as fit a work budget. The results are the same.
         capacity: The detections that the metric reserves room for under XLA, which cannot grow it within a pass.
         dtype: The float type of the results, by default float64. They are computed in float64 in any case.
+        decode: Turns a model's raw output into `y_pred`, inside the step. A layer or a registered function is saved
+            with the model.
 
     Example:
 
@@ -198,6 +205,7 @@ class COCOMetrics(BaseMetric):
         categories_per_step: int | None = None,
         capacity: int = DEFAULT_CAPACITY,
         dtype: Any = None,
+        decode: Decode | None = None,
     ) -> None:
         if class_names is not None and isinstance(class_ids, Iterator):
             class_ids = list(class_ids)  # read twice
@@ -216,6 +224,7 @@ class COCOMetrics(BaseMetric):
             categories_per_step=categories_per_step,
             capacity=capacity,
             dtype=dtype,
+            decode=decode,
         )
         self._given_name = name
         self._class_names = None

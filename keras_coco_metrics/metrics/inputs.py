@@ -7,7 +7,7 @@ Its keys are "y_true" or "y_pred" for a packed tensor, such as "y_true.boxes" fo
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
+import keras
 import tensorflow as tf
 
 from keras_coco_metrics.core import packed
@@ -15,6 +15,7 @@ from keras_coco_metrics.core.geometries.geometry import Axes, Geometry
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.tensorflow_internals import in_xla
 from keras_coco_metrics.core.tracing import any_size, fixed_width
+from keras_coco_metrics.metrics import foreign
 from keras_coco_metrics.metrics.keys import axes_of, meanings
 
 Inputs = dict[str, tf.Tensor]
@@ -28,10 +29,14 @@ WHOLE_NUMBERS_UP_TO = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24, 
 
 
 def standardize(y_true: Any, y_pred: Any, sample_weight: Any, settings: Settings) -> Inputs:
+    given = entries("y_true", y_true, settings.geometry) | entries("y_pred", y_pred, settings.geometry)
+    return checked(given if sample_weight is None else given | {"sample_weight": sample_weight}, settings)
+
+
+def checked(given: dict[str, Any], settings: Settings) -> Inputs:
+    """Any `entries` as dense tensors whose sizes agree."""
     geometry = settings.geometry
-    given = _entries("y_true", y_true, geometry) | _entries("y_pred", y_pred, geometry)
-    if sample_weight is not None:
-        given["sample_weight"] = sample_weight
+    given = foreign.with_masks_of_one_size(given, geometry)
     inputs = {key: _dense(key, value, geometry) for key, value in given.items()}
     _check_label_types(inputs, settings.class_ids[-1])
     pending = [*_check_row_counts(given, geometry), *_check_sizes(inputs, geometry)]
@@ -98,7 +103,12 @@ def _predicted_rows(inputs: Inputs) -> tf.Tensor:
     return inputs["y_pred" if "y_pred" in inputs else "y_pred.labels"]
 
 
-def _entries(argument: str, value: Any, geometry: Geometry) -> dict[str, Any]:
+def entries(argument: str, value: Any, geometry: Geometry) -> dict[str, Any]:
+    """What `y_true` or `y_pred` holds, under the keys of `Inputs`."""
+    if foreign.is_one_dict_an_image(value):
+        return foreign.padded_entries(argument, value, geometry)
+    if hasattr(value, "_asdict"):  # a named tuple, as TensorFlow's NMS gives
+        value = value._asdict()
     if isinstance(value, Mapping):
         keys = tuple(key for key, entry in value.items() if entry is not None)
         return {entry: value[key] for entry, key in meanings(argument, keys, geometry).items()}
@@ -124,7 +134,9 @@ def _dense(key: str, value: Any, geometry: Geometry) -> tf.Tensor:
         value = _padded(key, value, geometry)
     elif not isinstance(value, tf.Tensor):
         try:
-            value = tf.convert_to_tensor(np.asarray(value) if isinstance(value, list | tuple | float) else value)
+            value = tf.convert_to_tensor(
+                value if tf.is_tensor(value) or isinstance(value, keras.Variable) else foreign.as_array(value)
+            )
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"`{key}` must be a dense or ragged tensor of numbers. Received: {type(value).__name__} ({error})"

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -35,6 +35,37 @@ class Fit(NamedTuple):
     callbacks: Any  # its `CallbackList`, once it has made one
     has_validation_data: bool
     is_validating: bool
+    validation_freq: int | list[int]
+
+    def validates(self, epoch: int) -> bool:
+        """Whether this epoch, counted from 0, is one that `validation_freq` names."""
+        frequency = self.validation_freq
+        return (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
+
+
+class StepHooks:
+    """Gives a model a say in each step that Keras traces, and in the logs at the end of each pass."""
+
+    def around_step(self, step: Callable[[Any], Any], data: Any, training: bool) -> Any:
+        raise NotImplementedError
+
+    def final_logs(self, logs: Any, training: bool) -> Any:
+        raise NotImplementedError
+
+    def _make_function(self: Any, step: Any, *args: Any, **kwargs: Any) -> Any:
+        training = step == self.train_step
+        if keras.backend.backend() == "tensorflow" and refreshes_final_logs():
+            step = functools.partial(self.around_step, step, training=training)
+        return super()._make_function(step, *args, **kwargs)  # type: ignore[misc]
+
+    def _get_metrics_result_or_logs(self: Any, logs: Any) -> Any:
+        results = super()._get_metrics_result_or_logs(logs)  # type: ignore[misc]
+        return self.final_logs(logs, training=running_pass() == "fit") if results is logs else results
+
+
+def functional_class() -> type:
+    """The class of what `keras.Model(inputs, outputs)` gives."""
+    return next(kind for kind in keras.Model.__subclasses__() if issubclass(kind, keras.Function))
 
 
 def callers() -> list[CodeType]:
@@ -50,25 +81,42 @@ def feeds_only_the_progress_bar(calls: list[CodeType]) -> bool:
     return _keras_callers(calls)[:4] in _STOCK_STEPS and refreshes_final_logs()
 
 
+def is_in_a_step(calls: list[CodeType]) -> bool:
+    return "one_step_on_data" in _keras_callers(calls)
+
+
 def ends_a_pass(calls: list[CodeType]) -> bool:
     """Whether `result()` was called by Keras, for the logs at the end of an epoch or of an evaluation."""
-    return _REFRESH in _keras_callers(calls)[:3]
+    names = _keras_callers(calls)
+    return _REFRESH in names[:3] or names[:1] in (["fit"], ["evaluate"])
 
 
 @functools.cache
 def refreshes_final_logs() -> bool:
-    """Whether this Keras is seen to drop the last step's results, and to score `test_on_batch`'s batch alone."""
-
-    def uses(method: str, name: str) -> bool:
-        return name in inspect.unwrap(getattr(keras.Model, method)).__code__.co_names
-
+    """Whether this Keras is seen to replace the last step's results at the end of a pass."""
     try:
         refreshed = getattr(keras.Model, _REFRESH)(SimpleNamespace(get_metrics_result=lambda: {"AP": 1}), {"AP": 0})
-        passes = uses("fit", _REFRESH) and uses("evaluate", _REFRESH)
-        batches = uses("train_on_batch", "reset_metrics") and uses("test_on_batch", "reset_metrics")
     except (AttributeError, TypeError):
         return False
-    return refreshed == {"AP": 1} and passes and batches
+    return refreshed == {"AP": 1} and _uses("fit", _REFRESH) and _uses("evaluate", _REFRESH)
+
+
+@functools.cache
+def resets_for_single_batches() -> bool:
+    """Whether `test_on_batch` is seen to score its batch alone. Up to Keras 3.13 it adds to what came before."""
+    return _uses("train_on_batch", "reset_metrics") and _uses("test_on_batch", "reset_metrics")
+
+
+def running_pass() -> str | None:
+    """Which of Keras's "fit" and "evaluate" is the nearest caller, if either is."""
+    names = (frame.f_code.co_name for frame in _frames() if _is_keras(frame.f_code))
+    return next((name for name in names if name in ("fit", "evaluate")), None)
+
+
+def logs_of_evaluate() -> dict[str, Any]:
+    """The very dict that the calling `evaluate` will return, of which callbacks get only a copy."""
+    frames = (frame for frame in _frames() if _is_keras(frame.f_code) and frame.f_code.co_name == "evaluate")
+    return next((frame.f_locals.get("logs", {}) for frame in frames), {})
 
 
 def model_gathering_step_logs() -> keras.Model | None:
@@ -106,7 +154,13 @@ def running_fit() -> Fit | None:
             is_validating = True
         if _is_keras(frame.f_code) and frame.f_code.co_name == "fit":
             names = frame.f_locals
-            return Fit(names.get("callbacks"), names.get("validation_data") is not None, is_validating)
+            callbacks = names["callbacks"] if isinstance(names.get("callbacks"), keras.callbacks.CallbackList) else None
+            return Fit(
+                names.get("callbacks"),
+                names.get("validation_data") is not None,
+                is_validating,
+                names.get("validation_freq", 1),
+            )
     return None
 
 
@@ -129,6 +183,10 @@ def in_stateless_scope() -> bool:
         return keras.src.backend.common.stateless_scope.in_stateless_scope()
     except AttributeError:
         return False
+
+
+def _uses(method: str, name: str) -> bool:
+    return name in inspect.unwrap(getattr(keras.Model, method)).__code__.co_names
 
 
 def _keras_callers(calls: list[CodeType]) -> list[str | None]:

@@ -24,7 +24,14 @@ _AXES: dict[str, Axes] = {
     "y_pred.num_detections": ("batch",),
     "sample_weight": ("batch",),
 }
-_SYNONYMS = {"classes": "labels", "iscrowd": "is_crowd"}
+# The names in KerasCV, torchvision, the Object Detection API and `tf.image.combined_non_max_suppression`.
+_SYNONYMS = {
+    "boxes": ("detection_boxes", "nmsed_boxes"),
+    "labels": ("classes", "detection_classes", "nmsed_classes"),
+    "confidence": ("scores", "detection_scores", "nmsed_scores"),
+    "is_crowd": ("iscrowd",),
+    "num_detections": ("valid_detections",),
+}
 # Other words for an entry, which spelling alone would not give away.
 _MISTAKEN_FOR = {
     "boxes": ("box", "bbox", "boundingbox"),
@@ -49,7 +56,8 @@ def axes_of(geometry: Geometry) -> dict[str, Axes]:
 def meanings(argument: str, keys: tuple[Hashable, ...], geometry: Geometry) -> dict[str, Hashable]:
     """For each entry that a dict with these keys has, such as "y_true.boxes", the key that it is under."""
     known = [entry.partition(".")[2] for entry in axes_of(geometry) if entry.startswith(f"{argument}.")]
-    named = {_SYNONYMS.get(str(key), str(key)): key for key in keys}
+    firsts = {next((key for key in (name, *others) if key in keys), name): name for name, others in _SYNONYMS.items()}
+    named = {firsts.get(str(key), str(key)): key for key in keys}
     absent, required = [name for name in known if name not in named], geometry.required[argument]
     hints = [
         f"`{argument}` has the key {key!r}, which would be ignored. Rename it to {name!r}, or else leave it out."

@@ -1,4 +1,4 @@
-"""Refuses two results under one key of Keras's logs, where the later would replace the earlier unseen."""
+"""The metrics' keys in Keras's logs. Two results under one key are refused, as the later would replace the other."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,14 +19,23 @@ def check_model(model: keras.Model) -> None:
                 _check(keys, _keys(other), f"Two of the model's metrics, {metric.name!r} and {other.name!r},")
 
 
-def check_callback(keys: Sequence[str], other_keys: Sequence[Sequence[str]], model: keras.Model) -> None:
-    """For a callback that adds `keys` to the logs of the running `fit`, beside callbacks that add others."""
-    for others in other_keys:
-        _check(keys, others, "Two callbacks")
-    fit = keras_internals.running_fit()
-    if fit is not None and fit.has_validation_data:
-        for metric in keras_internals.metrics_of(model):
-            _check(keys, [f"val_{key}" for key in _keys(metric)], f"The callback and the metric {metric.name!r}")
+def check_callback(metric: Any, peers: Sequence[Any], model: keras.Model | None, prefix: str | None) -> None:
+    """For a callback's `metric`, beside those of other callbacks, and of a `model` that logs with the same `prefix`."""
+
+    def logged(metric: Any) -> list[str]:
+        return [("val_" if prefix is None else prefix) + key for key in _keys(metric)]
+
+    for other in peers:
+        _check(logged(metric), logged(other), "Two callbacks")
+    for other in [] if model is None else keras_internals.metrics_of(model):
+        _check(logged(metric), logged(other), f"The callback and the metric {other.name!r}")
+
+
+def mark_as_rising(callbacks: Sequence[Any], keys: Sequence[str]) -> None:
+    """Keras can tell that a key should rise only if it is the name of a metric that Keras itself has compiled."""
+    for callback in callbacks:
+        if getattr(callback, "monitor", None) in keys and getattr(callback, "mode", None) == "auto":
+            callback.mode = "max"
 
 
 def _keys(metric: Any) -> list[str]:

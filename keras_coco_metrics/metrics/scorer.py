@@ -16,9 +16,9 @@ from keras_coco_metrics.core.summarize import Sizes, Summary, compiled_figures_f
 from keras_coco_metrics.core.tables import match_tables, result_tables
 from keras_coco_metrics.core.tally import DETECTIONS, Tally, merge
 from keras_coco_metrics.core.tensorflow_internals import in_xla
-from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
+from keras_coco_metrics.core.tracing import SharedFunction, is_reachable, on_cpu
 from keras_coco_metrics.metrics import capacity as capacities
-from keras_coco_metrics.metrics import distribution, faults, state_file
+from keras_coco_metrics.metrics import distribution, faults, keras_internals, state_file
 from keras_coco_metrics.metrics.inputs import (
     Inputs,
     detection_rows,
@@ -124,6 +124,16 @@ class Scorer:
             sizes = capacities.result_sizes(self.store.rooms().numpy())
         return self._unless_faulty(self._compiled_figures(sizes))
 
+    def step_figures(self) -> tf.Tensor:
+        """For a step whose value Keras replaces at the end of a pass. The same step serves `test_on_batch`."""
+        if keras_internals.resets_for_single_batches():
+            return self.running_figures()
+        return tf.cond(self.store.in_pass, self.running_figures, self.exact_figures)
+
+    def note_pass(self, under_way: bool) -> None:
+        if not keras_internals.resets_for_single_batches():
+            self.store.in_pass.assign(under_way, read_value=False)
+
     def running_figures(self) -> tf.Tensor:
         """Cheap on every step: exact for the first batch and for small logs, then lagging. For this worker only."""
         store, size = self.store, None
@@ -152,7 +162,7 @@ class Scorer:
         """
         self._reserve(with_images=False)
         small, update = tf.reduce_all(lengths <= capacities.SMALLEST), self._compiled_update
-        if update is None or update.lengths.graph is not tf.compat.v1.get_default_graph():
+        if update is None or not is_reachable(update.lengths):
             return capacities.SMALLEST, small
         size = [tf.maximum(*rows) for rows in zip(update.most, capacities.SMALLEST, strict=True)]
         return size, small | tf.reduce_all(lengths == update.lengths)

@@ -21,12 +21,15 @@ class Store(NamedTuple):
     faults: tf.Variable  # see `faults.as_record`
     running: tf.Variable  # [figures] float64: the last running figures
     running_at: tf.Variable  # [] int64: the logged detections behind them
+    in_pass: tf.Variable  # [] bool: Keras's `fit` or `evaluate` is under way
 
     @classmethod
     def create(cls, empty: Tally, figures: int) -> "Store":
         seen, running = repeats.cleared(0), tf.zeros([figures], tf.float64)
-        values = cls(empty, seen, tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64))
-        specs = cls(empty.specs(), any_size(seen), fixed_width(values.faults), any_size(running), tf.TensorSpec([]))
+        values = cls(empty, seen, tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64), tf.constant(False))
+        specs = cls(
+            empty.specs(), any_size(seen), fixed_width(values.faults), any_size(running), *[tf.TensorSpec([])] * 2
+        )
         leaves = [
             plain_variable(value, spec.shape, str(path[-1]))
             for (path, value), spec in zip(with_paths(values), tf.nest.flatten(specs), strict=True)

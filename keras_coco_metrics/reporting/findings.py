@@ -90,3 +90,4 @@ class Findings:
     confusions: Callable[[], Confusions] | None  # None for a metric built without `confusion=True`
     # Takes positions in `image_ids` and in `iou_thresholds`. None for a metric, which keeps no boxes.
     scene: Callable[[int, int], Scene] | None
+    image_dir: str | None = None  # where the pictures of the scenes are, if that is known

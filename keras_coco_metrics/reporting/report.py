@@ -62,10 +62,10 @@ class Report(Analyses):
         write_whole(path, export.to_csv(table(self, score, iou)))
 
     def save_html(self, path: StrPath, image_dir: StrPath | None = None) -> None:
-        """Writes one self-contained page. With `image_dir`, the worst images' boxes are drawn over their pictures."""
+        """Writes one self-contained page. The worst images' pictures come from `image_dir`, or else the dataset's."""
         from keras_coco_metrics.reporting import page
 
-        write_whole(path, page.whole_page(self, image_dir))
+        write_whole(path, page.whole_page(self, self.findings.image_dir if image_dir is None else image_dir))
 
     def write_tensorboard(self, logdir: StrPath, step: int = 0, max_curves: int | None = 100) -> None:
         """Logs the summary, each class's AP, and precision-recall curves to TensorBoard's own dashboards.

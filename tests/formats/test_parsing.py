@@ -13,7 +13,8 @@ import tensorflow as tf
 from benchmarks import workloads
 from keras_coco_metrics.formats import files
 from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
-from keras_coco_metrics.formats.coco.results import read_detections, write_detections
+from keras_coco_metrics.formats.coco.output import write_detections
+from keras_coco_metrics.formats.coco.results import read_detections
 from tests.formats.scenes import annotation, assert_same_columns, document, read, result, save
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks import shape_workloads
-from keras_coco_metrics.formats.coco.results import write_detections
+from keras_coco_metrics.formats.coco.output import write_detections
 from tests.formats.scenes import (
     A,
     annotation,

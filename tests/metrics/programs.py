@@ -30,9 +30,11 @@ def two_devices():
     import keras_coco_metrics as kcm
     from tests.metrics.helpers import SCENE, Replay, coco_metrics, compiled, replayed
     from tests.metrics.test_callers import BATCH_SIZE, LARGE, Meddler, WrapsTheSteps
+    from tests.metrics.test_scored_model import with_step
 
     with strategy.scope():
         model, wrapped = compiled(Replay(), coco_metrics()), compiled(WrapsTheSteps(), coco_metrics())
+        scored = with_step(lambda _, logs: logs | {"extra": 1.0})
     data = replayed(SCENE, 13).rebatch([4, 3, 5, 1])  # even, uneven, and leaving one replica empty
     large, meddler = replayed(LARGE, BATCH_SIZE, (None, None)), Meddler()
     callback = kcm.COCOEvaluationCallback(data, SCENE.class_ids, "xywh", name="callback")
@@ -42,6 +44,7 @@ def two_devices():
         "large": model.evaluate(large, verbose=0, return_dict=True, callbacks=[meddler]),
         "last step": meddler.last,
         "wrapped": wrapped.evaluate(large, verbose=0, return_dict=True),
+        "scored": scored.evaluate(large, verbose=0, return_dict=True),
     }
 
 
@@ -124,7 +127,7 @@ def one_of_two_workers():
     names = run_recipe(
         "Several workers", strategy=strategy, model=model, dataset=dataset, workers=2, worker_index=index
     )
-    metric, outcomes = names["metric"], {"recipe": names["figures"]}
+    metric, outcomes = names["metric"], {"recipe": names["scores"]}
     outcomes["report"] = metric.report().summary
     other.merge_state([metric])
     outcomes["merged"] = other.result()

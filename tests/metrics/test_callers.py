@@ -83,14 +83,19 @@ def test_the_stock_step_in_the_users_own_loop(data):
 
 @pytest.mark.parametrize("recipe", ["Custom steps", "Dict outputs"])
 def test_the_manuals_recipes(data, recipe):
-    model = run_recipe(recipe, Detector=ReplayDicts)["ScoredDetector"]()
-    model.compute_loss = lambda *_, **__: 0 * model.shift
-    model.compile()
+    def losses(y_true, y_pred):
+        return 0 * tf.reduce_sum(y_pred, list(range(1, y_pred.shape.rank)))
+
+    rows = keras.Input([None, 6])
+    outputs = {"boxes": rows[..., :4], "labels": rows[..., 4], "confidence": rows[..., 5]}
+    names = {"images": rows, "outputs": outputs, "losses": {"boxes": losses}, "Network": ReplayDicts}
+    model = run_recipe(recipe, detection_loss=lambda *_: tf.constant(0.0), **names)["model"]
+    model.compute_loss = lambda *_, **__: tf.constant(0.0)
     for _ in range(2):
         assert_figures(figures_in(model.evaluate(data, verbose=0, return_dict=True)), exact())
 
 
-@pytest.mark.parametrize("broken", ["_get_metrics_result_or_logs", "evaluate", "test_on_batch"])
+@pytest.mark.parametrize("broken", ["_get_metrics_result_or_logs", "evaluate"])
 def test_on_a_keras_that_may_keep_the_last_steps_logs_every_step_is_exact(data, broken, monkeypatch):
     original = getattr(keras.Model, broken)
     hidden = (lambda self, logs: logs) if broken.startswith("_") else lambda *given, **named: original(*given, **named)
@@ -100,6 +105,16 @@ def test_on_a_keras_that_may_keep_the_last_steps_logs_every_step_is_exact(data, 
     logs = compiled(Replay(), coco_metrics()).evaluate(data, verbose=0, return_dict=True, callbacks=[meddler])
     for each in (logs, meddler.last):
         assert_figures(figures_in(each), exact())
+
+
+def test_on_a_keras_whose_single_batches_add_up_those_are_exact(data, monkeypatch):
+    monkeypatch.setattr(keras_internals, "resets_for_single_batches", lambda: False)
+    model, meddler = compiled(Replay(), coco_metrics()), Meddler()
+    model.evaluate(data, verbose=0, callbacks=[meddler])
+    assert_lags(meddler.last)
+    model.reset_metrics()
+    model.reset_metrics = lambda: None
+    assert_figures(figures_in([model.test_on_batch(*batch, return_dict=True) for batch in data][-1]), exact())
 
 
 def test_result_and_running_result_in_a_function_and_eagerly(data):

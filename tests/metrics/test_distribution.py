@@ -15,7 +15,7 @@ def test_two_devices():
     for prefix in ("", "val_", "val_callback_"):
         assert_figures(figures_in(outcomes["fit"], prefix), expected())
     assert_lags(outcomes["last step"])
-    for name in ("large", "wrapped"):
+    for name in ("large", "wrapped", "scored"):
         assert_figures(figures_in(outcomes[name]), exact())
 
 

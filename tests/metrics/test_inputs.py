@@ -88,6 +88,66 @@ def test_classes_as_a_synonym_and_num_detections():
     assert_figures(coco_metrics()(y_true, y_pred), expected())
 
 
+def test_the_keys_of_other_libraries():
+    y_true, y_pred = SCENE.dicts()
+    y_true["iscrowd"] = y_true.pop("is_crowd")
+    boxes, labels, scores, count = (
+        y_pred["boxes"],
+        y_pred["labels"].clip(0),
+        y_pred["confidence"],
+        (y_pred["labels"] >= 0).sum(1),
+    )
+    scores = np.where(y_pred["labels"] < 0, 9, scores)
+    suppressed = tf.image.combined_non_max_suppression(tf.zeros([1, 1, 1, 4]), tf.zeros([1, 1, 1]), 1, 1)
+    for found in (
+        y_pred | {"scores": "a head, which the entry's own name goes before"},
+        {"boxes": boxes, "labels": y_pred["labels"], "scores": scores},
+        {
+            "detection_boxes": boxes,
+            "detection_classes": labels,
+            "detection_scores": scores,
+            "num_detections": count / 1,
+        },
+        suppressed._replace(nmsed_boxes=boxes, nmsed_classes=labels, nmsed_scores=scores, valid_detections=count),
+    ):
+        assert_figures(coco_metrics()(y_true, found), expected())
+
+
+@pytest.mark.parametrize(
+    ("iou_type", "make"), [("bbox", random_scene), ("segm", mask_scene), ("keypoints", keypoint_scene)]
+)
+@pytest.mark.parametrize("size", [1, 5])
+def test_one_dict_an_image(iou_type, make, size):
+    """As torchvision has them: ids and masks with an extra axis, and plain empty lists where there is nothing."""
+    scene = make(0)
+    metric, lists = kcm.COCOMetrics(scene.class_ids, "xywh", iou_type=iou_type), []
+    for side in scene.dicts():
+        lists.append([])
+        for image, real in enumerate(side["labels"] >= 0):
+            own = {key: value[image][real] if real.any() else [] for key, value in side.items() if key != "image_id"}
+            own |= {"masks": own["masks"][:, None]} if "masks" in own and real.any() else {}
+            lists[-1].append(own | ({"image_id": side["image_id"][image, None]} if "image_id" in side else {}))
+    for start in range(0, len(scene), size):
+        metric.update_state(*(side[start : start + size] for side in lists))
+    assert_figures(metric.result(), pycocotools_scores(scene, iou_type).summary)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"boxes": [[0, 0, 9, 9]], "labels": [0]}, "`y_true.area` must be given for every image or for none. Image 1"),
+        ({"boxes": [[0, 0, 9, 9]], "labels": [0, 0], "area": [1, 1]}, "a row for each label. Image 1 has 1 for 2"),
+        ({"boxes": [[0, 0, 9]], "labels": [0], "area": [1]}, r"must have the shape \[N, 4\]"),
+        ({"boxes": [0, 0, 9, 9], "labels": [0], "area": [1]}, "must have 2 axes"),
+    ],
+)
+def test_dicts_of_images_that_do_not_fit(second, message):
+    with pytest.raises(ValueError, match=message):
+        coco_metrics().update_state(
+            [{"boxes": [[0, 0, 9, 9]], "labels": [0], "area": [1]}, second], np.zeros([2, 1, 6])
+        )
+
+
 def test_other_classes_can_be_left_out():
     metric = kcm.COCOMeanAveragePrecision([3], "xywh", ignore_other_classes=True)
     only = Scene(SCENE.image_ids, [3], SCENE.objects, SCENE.detections)

@@ -41,7 +41,7 @@ def test_checkpoints_and_early_stopping_follow_ap(tmp_path, monkeypatch):
     by_shift = {shift: pycocotools_scores(shifted(SCENE, shift)).summary for shift in (-16, -8, 0, 8, 16)}
     assert_figures(history["AP"], [by_shift[shift]["AP"] for shift in (-16, -8, 0, 8)])
     assert_figures(history["val_AP"], [by_shift[shift]["AP"] for shift in (-8, 0, 8, 16)])
-    assert_figures(figures_in(names["figures"]), by_shift[16])
+    assert_figures(figures_in(names["scores"]), by_shift[16])
     model.load_weights("best.weights.h5")
     assert model.shift.numpy() == 0
 

@@ -22,6 +22,7 @@ REFUSED = {
     "categories_per_step": [0],
     "capacity": [0, 1e6],
     "class_names": [["one"], "four", 4],
+    "decode": ["nms"],
     "name": [3, ["a"]],
     "dtype": ["int32", "real", 3],
 }

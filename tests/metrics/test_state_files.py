@@ -34,7 +34,7 @@ def test_the_manuals_recipe(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for job in range(2):
         run_recipe("Score a shard", job=job, shard=[batch.dicts() for batch in SCENE[job::2].batches(4)])
-    assert_figures(run_recipe("Join the shards", jobs=2)["figures"], expected())
+    assert_figures(run_recipe("Join the shards", jobs=2)["scores"], expected())
 
 
 def test_a_version_1_file_and_config_still_load():

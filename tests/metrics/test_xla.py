@@ -213,9 +213,9 @@ def test_fit_and_evaluate_with_default_arguments_compile_once_a_shape(tmp_path):
 
 
 def test_a_custom_step():
-    model = run_recipe("Custom steps", Detector=ReplayDicts)["ScoredDetector"]()
-    model.compile(jit_compile=True)
-    assert_figures(model.evaluate(replayed(LARGE, 20, (None, None)), verbose=0, return_dict=True), exact())
+    model = run_recipe("Custom steps", Network=ReplayDicts, detection_loss=lambda *_: tf.constant(0.0))["model"]
+    model.jit_compile = True
+    assert_figures(figures_in(model.evaluate(replayed(LARGE, 20, (None, None)), verbose=0, return_dict=True)), exact())
 
 
 def test_recall_with_sizes_that_are_open_while_tracing_and_turn_out_empty():

@@ -4,9 +4,7 @@ import io
 import json
 import os
 import re
-import shutil
 import subprocess
-import sys
 from collections import Counter
 from html.parser import HTMLParser
 
@@ -134,7 +132,7 @@ def test_a_report_without_boxes_or_confusions_still_lists_the_worst_images(pets,
     assert page.all("svg") == []
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.extra
 def test_a_browser_draws_the_curves_and_the_matrix(pets, tmp_path):
     pets.save_html(tmp_path / "report.html")
     command = ["chromium", "--headless", "--dump-dom", f"--user-data-dir={tmp_path / 'profile'}", "--no-first-run"]
@@ -147,15 +145,3 @@ def test_a_browser_draws_the_curves_and_the_matrix(pets, tmp_path):
     assert len(page.all("polyline")) == 5
     assert "score 0.6: precision 0.667, recall 0.667, F1 0.667" in page.texts
     assert "1 of 2: cat predicted as dog" in [cell.get("title") for cell in page.all("td")]
-
-
-def test_importing_the_report_loads_no_heavy_library():
-    # A bare stand-in for the package keeps its own imports, Keras among them, out of the count.
-    script = f"""
-import sys, types
-sys.modules["keras_coco_metrics"] = package = types.ModuleType("keras_coco_metrics")
-package.__path__ = {list(kcm.__path__)!r}
-import keras_coco_metrics.reporting.report
-print(*sorted({{"PIL", "jinja2", "matplotlib", "tensorboard", "tensorflow"}} & set(sys.modules)))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -1,12 +1,10 @@
-"""Reads and writes COCO results files."""
+"""Reads COCO results files."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from keras_coco_metrics.formats import ids
@@ -15,7 +13,6 @@ from keras_coco_metrics.formats.coco.parsing import JsonInput, convert_batches, 
 from keras_coco_metrics.formats.coco.records import Result, ResultsDocument, ShapedResult
 from keras_coco_metrics.formats.coco.table import Table, tabulate
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, take
-from keras_coco_metrics.formats.writing import write_whole
 
 _NAME, _PLACE = "detections", "results"
 
@@ -74,20 +71,6 @@ def read_detections(
         "the box has a negative side; it counts as a false positive here, while pycocotools leaves it out.",
     )
     return detections
-
-
-def write_detections(path: str | os.PathLike[str], truth: GroundTruth, detections: DetectionColumns) -> None:
-    """Writes boxes as a COCO results file, with the ground truth's own ids and every digit of each number."""
-    finite = np.isfinite(detections.area) & np.isfinite(detections.score)
-    if not finite.all():
-        image_id = truth.images.ids[detections.image[finite.argmin()]]
-        raise ValueError(f"{path}: a detection on image {image_id!r} has NaN or infinity, which JSON cannot hold.")
-    columns = (detections.image, detections.label, detections.box, detections.score)
-    results = [
-        Result(truth.images.ids[image], truth.category_ids[label], box, score)
-        for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
-    ]
-    write_whole(path, msgspec.json.encode(results))
 
 
 def _open(source: Any) -> JsonInput:

@@ -9,17 +9,70 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.metrics.foreign import as_array
+
 USUAL_SCORE_CUT = 0.05  # detectors' published COCO figures keep at least the scores above this
 
 
-def prediction_function(model: keras.Model) -> Callable[[Any], Any]:
-    """A function from a batch of images to the model's decoded outputs."""
+def leave_gpus_to_the_backend() -> None:
+    """Where Keras runs on JAX or PyTorch, TensorFlow only scores, and would take all of a GPU's memory on first use."""
+    if keras.backend.backend() != "tensorflow":
+        with contextlib.suppress(RuntimeError):  # the program has used TensorFlow already, and so made its choice
+            tf.config.set_visible_devices([], "GPU")
 
+
+def prediction_function(model: keras.Model | Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function from a batch of images, of any size, to the model's decoded outputs."""
+    if not isinstance(model, keras.Model):
+        if not callable(model):
+            raise ValueError(f"`model` must be a Keras model, or a function of a batch of images. Received: {model!r}")
+        return model
+    run = _on_tensorflow(model) if keras.backend.backend() == "tensorflow" else _on_another_backend(model)
+    inputs = getattr(model, "inputs", None)  # a subclassed model lists none
+    return for_short_batches(run, inputs[0].shape[0] if inputs else None)
+
+
+def for_short_batches(run: Callable[[Any], Any], batch_size: int | None) -> Callable[[Any], Any]:
+    """Fills up the batches of a function that takes only one `batch_size`, and cuts the filling off again."""
+
+    def predict(images: Any) -> Any:
+        count = keras.tree.flatten(images)[0].shape[0]
+        if batch_size is None or count >= batch_size:
+            return run(images)
+        filled = keras.tree.map_structure(lambda part: as_array(part)[np.arange(batch_size) % count], images)
+        return keras.tree.map_structure(lambda output: output[:count], run(filled))
+
+    return predict if batch_size else run
+
+
+def _on_tensorflow(model: keras.Model) -> Callable[[Any], Any]:
     def predict(images: Any) -> Any:
         with _without_score_cut(_decoder(model)):
             return model.predict_step(_preprocessed(model, images))
 
-    return predict if model.run_eagerly else tf.function(predict, reduce_retracing=True)
+    # KerasHub's decoders need to know the batch size, so each size gets a trace of its own.
+    traced = predict if model.run_eagerly else tf.function(predict, reduce_retracing=_decoder(model) is None)
+    return lambda images: traced(keras.tree.map_structure(_for_tensorflow, images))
+
+
+def _for_tensorflow(part: Any) -> Any:
+    return part if part is None or tf.is_tensor(part) else tf.convert_to_tensor(as_array(part))
+
+
+def _on_another_backend(model: keras.Model) -> Callable[[Any], Any]:
+    own_function = None  # kept apart from the model's, which is compiled with the score cut
+
+    def predict(images: Any) -> Any:
+        nonlocal own_function
+        images = keras.tree.map_structure(as_array, images)
+        usual, model.predict_function = model.predict_function, own_function
+        try:
+            with _without_score_cut(_decoder(model)):
+                return keras.Model.predict_on_batch(model, _preprocessed(model, images))
+        finally:
+            own_function, model.predict_function = model.predict_function, usual
+
+    return predict
 
 
 def predicted_format(model: keras.Model) -> str | None:

@@ -1,5 +1,6 @@
 """The evaluation callback, in real runs of `fit`."""
 
+import csv
 import json
 
 import keras
@@ -15,7 +16,10 @@ from tests.metrics.helpers import (
     SCENE,
     Replay,
     ReplayDicts,
+    coco_metrics,
+    compiled,
     expected,
+    figures_in,
     replayed,
     run_recipe,
     shifted,
@@ -48,9 +52,7 @@ def test_a_checkpoint_listed_first_keeps_the_best_epoch_of_reshuffled_data(tmp_p
     monkeypatch.chdir(tmp_path)
     examples = tf.data.Dataset.from_tensor_slices((SCENE.packed(dtype=np.float32)[1], SCENE.dicts()[0]))
     model = drifting(-16)
-    names = run_recipe(
-        "Validation only", model=model, train=replayed(SCENE, 13), validation=examples.shuffle(13).batch(4)
-    )
+    names = run_recipe("Other data", model=model, train=replayed(SCENE, 13), validation=examples.shuffle(13).batch(4))
     summaries = [pycocotools_scores(shifted(SCENE, shift)).summary for shift in (-8, 0, 8)]
     for key in expected():
         assert_figures(names["history"].history[f"val_{key}"], [summary[key] for summary in summaries])
@@ -125,6 +127,82 @@ def test_unusable_data_is_refused_before_any_training(build, message):
     with pytest.raises(ValueError, match=message):
         model.fit(replayed(SCENE), epochs=2, callbacks=[kcm.COCOEvaluationCallback(build(), CLASS_IDS, "xywh")])
     assert model.shift.numpy() == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"decode": lambda found: found | {"labels": found["labels"] + 50}}, ValueError, "`y_pred` has labels"),
+        ({"decode": lambda found: found["logits"]}, KeyError, "logits"),
+        ({"iou_type": "segm"}, ValueError, "must be a dict"),
+        ({"log_dir": f"{__file__}/logs"}, OSError, "logs"),
+    ],
+)
+def test_whatever_would_fail_does_before_any_training(options, error, message):
+    model = drifting(0)
+    with pytest.raises(error, match=message):
+        model.fit(
+            replayed(SCENE), callbacks=[kcm.COCOEvaluationCallback(replayed(SCENE), CLASS_IDS, "xywh", **options)]
+        )
+    assert model.shift.numpy() == 0
+
+
+def test_steps_of_repeating_batches_in_keras_own_form():
+    examples = {"images": SCENE.packed(dtype=np.float32)[1], "bounding_boxes": SCENE.dicts()[0]}
+    data = tf.data.Dataset.from_tensor_slices(examples).repeat().batch(5)
+    for source in (data, data.as_numpy_iterator()):
+        callback = kcm.COCOEvaluationCallback(source, CLASS_IDS, "xywh", steps=3)
+        history = drifting(-16).fit(replayed(SCENE, 13), epochs=2, verbose=0, callbacks=[callback]).history
+        assert_figures(history["val_AP"][1], expected()["AP"])
+
+
+def test_a_generator_loses_no_batch_to_the_trial():
+    callback = kcm.COCOEvaluationCallback(iter(replayed(SCENE)), CLASS_IDS, "xywh")
+    history = drifting(-8).fit(replayed(SCENE, 13), verbose=0, callbacks=[callback]).history
+    assert_figures(history["val_AP"], [expected()["AP"]])
+
+
+@pytest.mark.parametrize(("every", "frequency"), [(2, 1), (1, 2), (1, [2, 4])])
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.filterwarnings("error:.*val_AP")
+def test_skipped_epochs_leave_the_best_checkpoint_alone(every, frequency, first, tmp_path):
+    model, callback = drifting(-16), kcm.COCOEvaluationCallback(replayed(SCENE), CLASS_IDS, "xywh", every=every)
+    others = [
+        keras.callbacks.ModelCheckpoint(tmp_path / "best.weights.h5", "val_AP", 0, True, True),
+        keras.callbacks.ModelCheckpoint(tmp_path / "last.weights.h5", "val_AP", 0, False, True),
+        keras.callbacks.EarlyStopping("val_AP", patience=2),
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+    ]
+    callbacks = [callback, *others] if first else [*others, callback]
+    history = model.fit(
+        replayed(SCENE, 13), epochs=5, validation_freq=frequency, verbose=0, callbacks=callbacks
+    ).history
+    assert_figures(history["val_AP"], [pycocotools_scores(shifted(SCENE, shift)).summary["AP"] for shift in (0, 16)])
+    for name, shift in (("best", 0), ("last", 24)):
+        model.load_weights(tmp_path / f"{name}.weights.h5")
+        assert model.shift.numpy() == shift
+    with open(tmp_path / "log.csv") as log:
+        column = [row["val_AP"] for row in csv.DictReader(log)]
+    assert column == ["NA", str(history["val_AP"][0]), "NA", str(history["val_AP"][1]), "NA"]
+
+
+def test_in_evaluate():
+    callback = kcm.COCOEvaluationCallback(replayed(SCENE), CLASS_IDS, "xywh")
+    logs = compiled(Replay()).evaluate(replayed(SCENE), verbose=0, return_dict=True, callbacks=[callback])
+    assert_figures(figures_in(logs), expected())
+    with pytest.raises(ValueError, match="would both log `AP`"):
+        compiled(Replay(), coco_metrics()).evaluate(replayed(SCENE), verbose=0, callbacks=[callback])
+
+
+def test_a_model_with_a_fixed_batch_size():
+    assert_figures(
+        evaluated(keras.Sequential([keras.Input([None, 6], 4), keras.layers.Identity()]), replayed(SCENE)), expected()
+    )
+
+
+def test_only_this_packages_datasets_know_their_classes():
+    with pytest.raises(ValueError, match="`class_ids` and `bounding_box_format` are needed"):
+        kcm.COCOEvaluationCallback(replayed(SCENE))
 
 
 def test_keypoints():

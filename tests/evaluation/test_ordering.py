@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import keras_coco_metrics as kcm
+from tests.evaluation.test_callback import drifting
 from tests.metrics.helpers import SCENE, Replay, coco_metrics, compiled, expected, no_loss, replayed, shifted
-from tests.metrics.test_callback import drifting
 from tests.reference import CLASS_IDS, assert_figures, pycocotools_scores
 
 

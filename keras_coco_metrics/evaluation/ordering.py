@@ -5,6 +5,7 @@ scoring. Those of Keras's that read the keys are known, and move behind it. Of a
 it keeps its place and gets logs that fetch the results if it asks for them.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,42 +22,82 @@ _LOGGERS = (
 
 class Offer(NamedTuple):
     keys: Sequence[str]
-    fetch: Callable[[int], dict[str, float]]  # the values of those keys at the end of an epoch
+    fetch: Callable[[int], dict[str, float]]  # their values at the end of an epoch; none if it is not scored
 
 
-def serve_earlier_callbacks(listed: list[Any], callback: keras.callbacks.Callback, offer: Offer) -> None:
-    """Changes Keras's list in place, up to where `callback` stands."""
+def serve_other_callbacks(listed: list[Any], callback: keras.callbacks.Callback, offer: Offer) -> None:
+    """Changes Keras's list in place. The entries after `callback` keep their positions."""
     place = listed.index(callback)
     readers = [other for other in listed[:place] if _reads(other, offer.keys)]
     staying = [_with_offer(other, offer, type(callback)) for other in listed[:place] if other not in readers]
-    listed[: place + 1] = [*staying, callback, *readers]
+    listed[:] = [*staying, callback, *(_guarded(other, offer.keys) for other in readers + listed[place + 1 :])]
 
 
 def unwrapped(listed: list[Any]) -> list[keras.callbacks.Callback]:
-    return [other.callback if isinstance(other, _Served) else other for other in listed]
+    return [unwrapped([other.callback])[0] if isinstance(other, _StandIn) else other for other in listed]
 
 
 def _reads(callback: Any, keys: Sequence[str]) -> bool:
     (callback,) = unwrapped([callback])
-    in_file_name = any(f"{{{key}" in str(getattr(callback, "filepath", "")) for key in keys)
-    return isinstance(callback, _LOGGERS) or getattr(callback, "monitor", None) in keys or in_file_name
+    return isinstance(callback, _LOGGERS) or getattr(callback, "monitor", None) in keys or _names_files(callback, keys)
+
+
+def _names_files(callback: Any, keys: Sequence[str]) -> bool:
+    return any(f"{{{key}" in str(getattr(callback, "filepath", "")) for key in keys)
+
+
+def _guarded(callback: Any, keys: Sequence[str]) -> Any:
+    """For the epochs that are not scored."""
+    (inner,) = unwrapped([callback])
+    keeps_the_best = getattr(inner, "monitor", None) in keys and getattr(inner, "save_best_only", True)
+    if keeps_the_best or _names_files(inner, keys):
+        return _OnlyWhenScored(callback, keys)
+    return _WithAllColumns(callback, keys) if isinstance(inner, keras.callbacks.CSVLogger) else callback
 
 
 def _with_offer(callback: Any, offer: Offer, own_kind: type) -> Any:
     if isinstance(callback, _Served):
         return _Served(callback.callback, [*callback.offers, offer])
-    is_stock = getattr(callback.on_epoch_end, "__module__", "").startswith("keras.")
+    is_stock = getattr(unwrapped([callback])[0].on_epoch_end, "__module__", "").startswith("keras.")
     return callback if is_stock or isinstance(callback, own_kind) else _Served(callback, [offer])
 
 
-class _Served:
-    """Stands in for a callback in Keras's list."""
+class _StandIn:
+    """Takes a callback's place in Keras's list, and passes on all but the end of an epoch."""
 
-    def __init__(self, callback: keras.callbacks.Callback, offers: list[Offer]) -> None:
-        self.callback, self.offers = callback, offers
+    callback: Any
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.callback, name)
+
+
+@dataclasses.dataclass(eq=False)
+class _OnlyWhenScored(_StandIn):
+    """Without its key, a checkpoint would save the weights as if they were the best."""
+
+    callback: Any
+    keys: Sequence[str]
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        if self.keys[0] in logs:
+            self.callback.on_epoch_end(epoch, logs)
+
+
+@dataclasses.dataclass(eq=False)
+class _WithAllColumns(_StandIn):
+    """A `CSVLogger` writes only the keys that its first epoch had."""
+
+    callback: Any
+    keys: Sequence[str]
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        self.callback.on_epoch_end(epoch, dict.fromkeys(self.keys, "NA") | logs)
+
+
+@dataclasses.dataclass(eq=False)
+class _Served(_StandIn):
+    callback: Any
+    offers: list[Offer]
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         served = _LogsOnDemand(logs, epoch, list(self.offers))

@@ -1,0 +1,132 @@
+"""Gathers a model's detections on one of this package's datasets as columns, in the pixels of the original images."""
+
+import dataclasses
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core import packed
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.core.shapes import DYNAMIC
+from keras_coco_metrics.core.tables import match_tables
+from keras_coco_metrics.core.tracing import on_cpu
+from keras_coco_metrics.evaluation.scoring import scene_of
+from keras_coco_metrics.formats import masks
+from keras_coco_metrics.formats.columns import DetectionColumns, joined, take
+from keras_coco_metrics.metrics.coco import COCOMetrics
+from keras_coco_metrics.metrics.inputs import Inputs, checked, entries
+from keras_coco_metrics.metrics.reading import InputOptions, LabelledRows, read_images, read_predictions
+from keras_coco_metrics.reporting.report import Report
+
+if TYPE_CHECKING:
+    from keras_coco_metrics.data.dataset import DetectionDataset
+
+_MOST_SKETCHED = 300  # detections of an image that a callback keeps for drawing
+
+
+def own_dataset(data: Any) -> "DetectionDataset | None":
+    """`data`, if it is from `kcm.data`. Then that is loaded already, and otherwise it need not be."""
+    module = sys.modules.get("keras_coco_metrics.data.dataset")
+    return data if module is not None and isinstance(data, module.DetectionDataset) else None
+
+
+class Gatherer:
+    """Labels become positions among `settings.class_ids`, and images their rows in the dataset's ground truth."""
+
+    def __init__(self, dataset: "DetectionDataset", settings: Settings, box_format: str, ignore_others: bool) -> None:
+        self._dataset, self._settings = dataset, settings
+        self._options, self._tables = InputOptions.build(settings, box_format, ignore_others), match_tables(settings)
+        self.left_out = 0  # of other classes
+        self.largest_coordinate = 0.0  # as the model gave it
+
+    def read(self, y_true: Any, y_pred: Any) -> tuple[DetectionColumns, np.ndarray]:
+        """One batch's detections, NaN and infinity included, and the labels that are mistakes."""
+        inputs, is_packed = self._checked(y_true, y_pred), not isinstance(y_true, dict)
+        with on_cpu():
+            images = read_images(inputs, self._options)[0]
+            rows, found = read_predictions(inputs, images, self._options, self._tables, DYNAMIC)
+        class_id, known = rows.class_id.numpy(), rows.label.numpy() >= 0
+        self.left_out += int(np.sum(~known & (class_id >= 0)))
+        image = self._dataset.rows_of(np.asarray(images.image_id), is_packed)[rows.image.numpy()]
+        box = np.zeros([len(known), 4]) if rows.given.boxes is None else np.transpose(rows.given.boxes)
+        columns = DetectionColumns(
+            image, rows.label.numpy(), box, found.area.numpy(), None, None, np.ravel(found.score)
+        )
+        columns = dataclasses.replace(take(columns, known), has_boxes=rows.given.boxes is not None)
+        if columns.has_boxes:
+            largest = rows.given.fields[packed.COORDINATES[2]].numpy()[known & found.finite.numpy()].max(initial=0)
+            self.largest_coordinate = max(self.largest_coordinate, largest)
+        return self._with_shapes(columns, rows, known), class_id[rows.mislabelled.numpy()]
+
+    def _checked(self, y_true: Any, y_pred: Any) -> Inputs:
+        """Of `y_true`, only what describes the images is needed."""
+        about_images = {"y_true": y_true}
+        if isinstance(y_true, dict):
+            about_images = {f"y_true.{key}": y_true[key] for key in ("image_size", "scale", "image_id")}
+        try:
+            return checked(about_images | entries("y_pred", y_pred, self._settings.geometry), self._settings)
+        except ValueError as error:
+            raise ValueError(
+                f"The model's output is not what the metrics take as `y_pred`. {error}. "
+                "`decode` (--decode) can turn it into that."
+            ) from None
+
+    def _with_shapes(self, columns: DetectionColumns, rows: LabelledRows, known: np.ndarray) -> DetectionColumns:
+        fields = self._settings.geometry.record_fields
+        if "keypoints" in fields:
+            points = np.dstack([rows.measures.shapes, rows.given.fields["keypoints"][:, :, 2]])[known]
+            low, high = points[:, :, :2].min(axis=1), points[:, :, :2].max(axis=1)
+            box = columns.box if columns.has_boxes else np.hstack([low, high - low])
+            columns = dataclasses.replace(columns, keypoints=points, box=box)
+        if "segmentation" in fields:
+            columns = self._with_masks(columns, rows.measures.shapes.masks, known, np.asarray(rows.given.scale)[known])
+        return columns
+
+    def _with_masks(
+        self, columns: DetectionColumns, bitmaps: tf.Tensor, known: np.ndarray, scales: np.ndarray
+    ) -> DetectionColumns:
+        if tuple(bitmaps.shape[2:]) != self._dataset.image_size:
+            raise ValueError(
+                f"The model's masks must have the size of its images, {self._dataset.image_size}. Received: "
+                f"{tuple(bitmaps.shape[2:])}. `decode` (--decode) can resize them, or paste them into their boxes."
+            )
+        size_of = functools.cache(self._dataset.original_size)
+        sizes = np.array([size_of(image) for image in columns.image.tolist()], np.int64).reshape(-1, 2)
+        each = zip(np.asarray(bitmaps).reshape(-1, *bitmaps.shape[2:])[known], sizes, scales, strict=True)
+        counts = np.array([masks.from_resized(*mask) for mask in each], object)
+        measures = masks.measure(counts, sizes)
+        if not columns.has_boxes:
+            area = np.where(np.isfinite(columns.area), measures[:, 4], np.inf)
+            columns = dataclasses.replace(columns, box=measures[:, :4], area=area)
+        return dataclasses.replace(columns, masks=counts, mask_measures=measures)
+
+
+class Sketches:
+    """What a callback's report knows beyond its metric's: the images' own ids and, for boxes, what to draw."""
+
+    def __init__(self, dataset: "DetectionDataset", metric: COCOMetrics) -> None:
+        self._dataset, self._settings, self._parts = dataset, metric.settings, list[DetectionColumns]()
+        self._is_packed = not isinstance(dataset.element_spec[1], dict)
+        all_classes = list(self._settings.class_ids) == dataset.class_ids
+        self._gatherer = None
+        if dataset.is_as_annotated and self._settings.geometry.only_boxes and all_classes:
+            self._gatherer = Gatherer(dataset, self._settings, dataset.bounding_box_format, ignore_others=True)
+
+    def add(self, y_true: Any, y_pred: Any) -> None:
+        if self._gatherer is not None:
+            columns = self._gatherer.read(y_true, y_pred)[0]
+            best_first = np.lexsort([-columns.score, columns.image])
+            rank = np.arange(len(best_first)) - np.searchsorted(columns.image[best_first], columns.image[best_first])
+            self._parts.append(take(columns, np.sort(best_first[rank < _MOST_SKETCHED])))
+
+    def drawn_into(self, report: Report) -> Report:
+        truth = self._dataset.ground_truth
+        rows = self._dataset.rows_of(np.array(report.image_ids, np.int64), self._is_packed).tolist()
+        findings = dataclasses.replace(report.findings, image_ids=[truth.images.ids[row] for row in rows])
+        if self._parts:
+            scene = functools.partial(scene_of, truth, joined(self._parts), self._settings, findings.image_ids)
+            findings = dataclasses.replace(findings, scene=scene, image_dir=self._dataset.image_dir)
+        return Report(findings)

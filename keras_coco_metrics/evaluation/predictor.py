@@ -27,7 +27,7 @@ def prediction_function(model: keras.Model | Callable[[Any], Any]) -> Callable[[
         if not callable(model):
             raise ValueError(f"`model` must be a Keras model, or a function of a batch of images. Received: {model!r}")
         return model
-    run = _on_tensorflow(model) if keras.backend.backend() == "tensorflow" else _on_another_backend(model)
+    run = {"tensorflow": _on_tensorflow, "jax": _on_jax}.get(keras.backend.backend(), _on_another_backend)(model)
     inputs = getattr(model, "inputs", None)  # a subclassed model lists none
     return for_short_batches(run, inputs[0].shape[0] if inputs else None)
 
@@ -57,6 +57,28 @@ def _on_tensorflow(model: keras.Model) -> Callable[[Any], Any]:
 
 def _for_tensorflow(part: Any) -> Any:
     return part if part is None or tf.is_tensor(part) else tf.convert_to_tensor(as_array(part))
+
+
+def _on_jax(model: keras.Model) -> Callable[[Any], Any]:
+    """`predict_on_batch` would donate the weights to its step, which deletes any averaged ones that share them."""
+    import jax
+
+    def step(state: Any, images: Any) -> Any:
+        with _without_score_cut(_decoder(model)):
+            return model.predict_step(state, images)[0]
+
+    compiled = jax.jit(step) if model.jit_compile and not model.run_eagerly else step
+
+    def predict(images: Any) -> Any:
+        images = _preprocessed(model, keras.tree.map_structure(as_array, images))
+        if not model.built:
+            model(images)
+        state = tuple(
+            [each.value for each in kind] for kind in (model.trainable_variables, model.non_trainable_variables)
+        )
+        return keras.tree.map_structure(as_array, compiled(state, images))
+
+    return predict
 
 
 def _on_another_backend(model: keras.Model) -> Callable[[Any], Any]:

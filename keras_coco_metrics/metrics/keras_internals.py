@@ -156,7 +156,7 @@ def running_fit() -> Fit | None:
             names = frame.f_locals
             callbacks = names["callbacks"] if isinstance(names.get("callbacks"), keras.callbacks.CallbackList) else None
             return Fit(
-                names.get("callbacks"),
+                callbacks,
                 names.get("validation_data") is not None,
                 is_validating,
                 names.get("validation_freq", 1),

@@ -151,7 +151,7 @@ class Scorer:
             return figures
 
         def keep() -> tf.Tensor:
-            return tf.where(renewed_at > 0, store.running, np.float64(-1))
+            return tf.where(renewed_at > 0, store.running.read_value(), np.float64(-1))
 
         return self._unless_faulty(tf.cond(due, renew, keep) if self.options.precision else renew())
 

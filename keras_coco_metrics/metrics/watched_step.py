@@ -55,14 +55,14 @@ def watch(step: Callable[[], Any], metrics: list[Any]) -> tuple[Any, Places]:
 
 
 def refreshed(logs: Any, places: Places) -> Any:
-    """`logs` with the exact result in each of these places."""
+    """`logs` with the exact result in each of these places, and flat, as Keras shows them."""
     if not places:
         return logs
     exact = {metric: _by_key(metric.result()) for metric in {running.metric for running in places.values()}}
-    values = [
-        exact[places[path].metric][places[path].key] if path in places else value for path, value in with_paths(logs)
-    ]
-    return tf.nest.pack_sequence_as(logs, values)
+    return {
+        path[-1]: exact[places[path].metric][places[path].key] if path in places else value
+        for path, value in with_paths(logs)
+    }
 
 
 def _by_key(result: Any) -> Mapping[Any, tf.Tensor]:

@@ -99,7 +99,7 @@ def test_labels_follow_the_pixels(rectangles, name, shapes):
         layers.RandomBrightness((0.2, 0.2)),
         layers.RandomColorJitter(brightness_factor=(-0.2, -0.2), saturation_factor=(0.2, 0.2)),
         layers.RandomGrayscale(1.0),
-        layers.Solarization(threshold_factor=(0.5, 0.5)),
+        layers.Solarization(threshold_factor=(0.0, 0.0)),
     ],
     ids=lambda layer: type(layer).__name__,
 )

@@ -56,7 +56,7 @@ def build(kind=keras.Model):
 
 
 def corners(sides):
-    return ops.concatenate([CENTRES - (sides[..., :2] + 1) * STRIDE, CENTRES + (sides[..., 2:] + 1) * STRIDE], axis=-1)
+    return ops.add(np.tile(CENTRES, 2), ops.multiply(sides + 1, np.float32([-1, -1, 1, 1]) * STRIDE))
 
 
 @keras.saving.register_keras_serializable("tests")

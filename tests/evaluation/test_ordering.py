@@ -112,7 +112,9 @@ def test_a_callback_and_a_compiled_metric_need_names_only_if_both_validate():
 def two_outputs(good, poor):
     rows = keras.Input((None, 6))
     moved = rows + np.float32([8, 0, 0, 0, 0, 0])
-    model = keras.Model(rows, {"good": keras.layers.Identity()(rows), "poor": keras.layers.Identity()(moved)})
+    model = keras.Model(
+        rows, {"good": keras.layers.Identity(name="good")(rows), "poor": keras.layers.Identity(name="poor")(moved)}
+    )
     model.compile(loss={"good": no_loss, "poor": no_loss}, metrics={"good": [good], "poor": [poor]})
     y_true, y_pred = SCENE.packed(dtype=np.float32)
     return model.evaluate(y_pred, {"good": y_true, "poor": y_true}, verbose=0, return_dict=True)

@@ -78,7 +78,8 @@ def test_a_step_that_wraps_the_stock_one(data):
 
 def test_the_stock_step_in_the_users_own_loop(data):
     step = tf.function(compiled(Replay(), coco_metrics()).test_step)
-    assert_figures([step(batch) for batch in data][-1]["AP"], exact())  # nested under the metric's name
+    logs = [step(batch) for batch in data][-1]
+    assert_figures(logs["AP"] if "AP50" not in logs else figures_in(logs), exact())  # some versions of Keras nest them
 
 
 @pytest.mark.parametrize("recipe", ["Custom steps", "Dict outputs"])

@@ -26,10 +26,10 @@ def data():
     return replayed(LARGE, BATCH_SIZE, widths=(None, None))
 
 
-def assert_lags(figures):
+def assert_lags(figures, tolerance=1e-12):
     """Equal to the figures of the last batch that ended within 10,000 detections."""
     images = max(end for end in range(0, len(LARGE), BATCH_SIZE) if len(LARGE[:end].detections) <= 10_000)
-    assert_figures(figures["AP"], exact(images)["AP"])
+    assert float(figures["AP"]) == pytest.approx(exact(images)["AP"], abs=tolerance, rel=0)
 
 
 class Meddler(keras.callbacks.Callback):
@@ -46,7 +46,7 @@ class Meddler(keras.callbacks.Callback):
 def test_only_the_stock_steps_own_value_lags(data, run_eagerly):
     model, meddler = compiled(Replay(), coco_metrics(), run_eagerly=run_eagerly), Meddler()
     history = model.fit(data, validation_data=data, verbose=0, callbacks=[meddler]).history
-    assert_lags(meddler.last)
+    assert_lags(meddler.last, 1e-7 if run_eagerly else 1e-12)  # Keras 3.11 rounds an eager step's logs to float32
     for prefix in ("", "val_"):
         assert_figures(figures_in({key: values[0] for key, values in history.items()}, prefix), exact())
     assert_figures(figures_in(model.evaluate(data, verbose=0, return_dict=True, callbacks=[meddler])), exact())

@@ -77,7 +77,8 @@ def _run(
         f"Running {arguments.model} on {len(dataset.image_ids):,} images of {model.image_size[0]} by "
         f"{model.image_size[1]} pixels, reading its boxes as {model.bounding_box_format}."
     )
-    conventions = Conventions(model.bounding_box_format, arguments.class_numbering, arguments.ignore_unknown_categories)
+    box_format = model.bounding_box_format if model.is_format_stated else None
+    conventions = Conventions(box_format, arguments.class_numbering, arguments.ignore_unknown_categories)
     return dataset, run_model(model.predict, dataset, None, settings, conventions, notes)
 
 

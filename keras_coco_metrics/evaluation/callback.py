@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from keras_coco_metrics.core.settings import positive_integer
 from keras_coco_metrics.evaluation import ordering
 from keras_coco_metrics.evaluation.gathering import Sketches, own_dataset
 from keras_coco_metrics.evaluation.predictor import predicted_format, prediction_function
-from keras_coco_metrics.evaluation.validation_data import ValidationData
+from keras_coco_metrics.evaluation.validation_data import RanDry, ValidationData
 from keras_coco_metrics.formats.writing import check_writable_folder
 from keras_coco_metrics.metrics import keras_internals, log_keys
 from keras_coco_metrics.metrics.coco import COCOMetrics
@@ -58,7 +59,12 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         self._data, self._dataset = ValidationData(validation_data, steps), own_dataset(validation_data)
         if self._dataset is not None:
             class_ids = self._dataset.class_ids if class_ids is None else list(class_ids)
-            bounding_box_format = bounding_box_format or self._dataset.bounding_box_format
+            if bounding_box_format not in (None, own_format := self._dataset.bounding_box_format):
+                raise ValueError(
+                    f"`bounding_box_format` must be the dataset's, {own_format!r}. Received: {bounding_box_format!r}. "
+                    "Build the dataset with the model's format, or convert the model's boxes in `decode`."
+                )
+            bounding_box_format = own_format
             if class_ids == self._dataset.class_ids:
                 options = {"class_names": self._dataset.class_names} | options
         if class_ids is None or bounding_box_format is None:
@@ -139,7 +145,11 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         if (epoch + 1) % self._every or not (self._fit is None or self._fit.validates(epoch)):
             return {}
         if self._epoch_logs is None:
-            self._epoch_logs = dict(zip(self._keys, self._evaluate_as_validation(epoch).values(), strict=True))
+            try:
+                self._epoch_logs = dict(zip(self._keys, self._evaluate_as_validation(epoch).values(), strict=True))
+            except RanDry as error:  # which must not cost the epoch's checkpoints
+                warnings.warn(f"Epoch {epoch + 1} is not scored. {error}", stacklevel=1)
+                self._epoch_logs = {}
         return self._epoch_logs
 
     def _evaluate_as_validation(self, step: int) -> dict[str, float]:

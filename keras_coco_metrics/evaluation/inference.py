@@ -41,11 +41,16 @@ class Conventions:
                 f"`class_numbering` must be one of {', '.join(CLASS_NUMBERINGS)}. Received: {self.class_numbering!r}"
             )
 
-    def settled(self, output: Any, dataset_format: str, category_ids: Sequence[int]) -> "Conventions":
+    def settled(self, output: Any, dataset_format: str, category_ids: Sequence[int], notes: list[str]) -> "Conventions":
         """The Object Detection API's keys come with its conventions: its label maps keep 0 for the background."""
         box_format, numbering = dataset_format, "from_0"
         if isinstance(output, Mapping) and API_KEY in output:
             box_format, numbering = API_BOX_FORMAT, "category_ids" if min(category_ids, default=1) > 0 else "from_1"
+            if None in (self.bounding_box_format, self.class_numbering):
+                notes.append(
+                    "The model's output has the keys of the Object Detection API. Its boxes are read as "
+                    f"{self.bounding_box_format or box_format}, and its labels as {self.class_numbering or numbering}."
+                )
         return dataclasses.replace(
             self,
             bounding_box_format=self.bounding_box_format or box_format,
@@ -81,7 +86,7 @@ def detect(
         for images, y_true in _batches(dataset):
             y_pred = predict(images)
             if gatherer is None:
-                conventions = conventions.settled(y_pred, dataset.bounding_box_format, dataset.category_ids)
+                conventions = conventions.settled(y_pred, dataset.bounding_box_format, dataset.category_ids, notes)
                 class_ids, box_format = (
                     conventions.class_ids(dataset.category_ids),
                     str(conventions.bounding_box_format),

@@ -70,6 +70,10 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.callback, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in type(self).__annotations__
+        (super().__setattr__ if is_own else self.callback.__setattr__)(name, value)
+
 
 @dataclasses.dataclass(eq=False)
 class _OnlyWhenScored(_StandIn):
@@ -91,7 +95,10 @@ class _WithAllColumns(_StandIn):
     keys: Sequence[str]
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        self.callback.on_epoch_end(epoch, dict.fromkeys(self.keys, "NA") | logs)
+        missing = list(self.keys)
+        if not any(key.startswith("val_") for key in logs):  # it would have foreseen these by itself
+            missing += [f"val_{key}" for key in logs]
+        self.callback.on_epoch_end(epoch, dict.fromkeys(missing, "NA") | logs)
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,6 +1,7 @@
 """Gets a Keras model's detections as `predict` would, in the form that scoring needs."""
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,24 +24,48 @@ def leave_gpus_to_the_backend() -> None:
 
 def prediction_function(model: keras.Model | Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A function from a batch of images, of any size, to the model's decoded outputs."""
+    if hasattr(model, "signatures"):
+        return signature_function(model)
     if not isinstance(model, keras.Model):
         if not callable(model):
-            raise ValueError(f"`model` must be a Keras model, or a function of a batch of images. Received: {model!r}")
+            raise ValueError(
+                f"`model` must be a Keras model, a SavedModel or a function of images. Received: {model!r}"
+            )
         return model
     run = {"tensorflow": _on_tensorflow, "jax": _on_jax}.get(keras.backend.backend(), _on_another_backend)(model)
     inputs = getattr(model, "inputs", None)  # a subclassed model lists none
-    return for_short_batches(run, inputs[0].shape[0] if inputs else None)
+    return _for_any_batch(run, inputs[0].shape[0] if inputs else None)
 
 
-def for_short_batches(run: Callable[[Any], Any], batch_size: int | None) -> Callable[[Any], Any]:
-    """Fills up the batches of a function that takes only one `batch_size`, and cuts the filling off again."""
+def serving_signature(saved: Any) -> tuple[Any, dict[str, tf.TensorSpec]]:
+    """Of a loaded SavedModel, with its inputs."""
+    name = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+    if name not in saved.signatures:
+        raise ValueError(f"It needs a signature named {name!r}, and has {list(saved.signatures)}.")
+    return saved.signatures[name], saved.signatures[name].structured_input_signature[1]
+
+
+def signature_function(saved: Any) -> Callable[[Any], Any]:
+    def run(images: Any) -> Any:
+        signature, inputs = serving_signature(saved)  # going through `saved` keeps its variables alive
+        outputs = signature(**{name: tf.cast(images, spec.dtype) for name, spec in inputs.items()})
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs  # a signature always gives a dict
+
+    shapes = [spec.shape for spec in serving_signature(saved)[1].values()]
+    return _for_any_batch(run, shapes[0][0] if shapes and shapes[0].rank else None)
+
+
+def _for_any_batch(run: Callable[[Any], Any], batch_size: int | None) -> Callable[[Any], Any]:
+    """For a function of only one `batch_size`: cuts a batch to that, fills up the rest, and joins the outputs."""
 
     def predict(images: Any) -> Any:
         count = keras.tree.flatten(images)[0].shape[0]
-        if batch_size is None or count >= batch_size:
+        if batch_size is None or count == batch_size:
             return run(images)
-        filled = keras.tree.map_structure(lambda part: as_array(part)[np.arange(batch_size) % count], images)
-        return keras.tree.map_structure(lambda output: output[:count], run(filled))
+        arrays = keras.tree.map_structure(as_array, images)
+        rows = (np.arange(-(-count // batch_size) * batch_size) % count).reshape(-1, batch_size)
+        outputs = [run(keras.tree.map_structure(operator.itemgetter(chosen), arrays)) for chosen in rows]
+        return keras.tree.map_structure(lambda *parts: np.concatenate(list(map(as_array, parts)))[:count], *outputs)
 
     return predict if batch_size else run
 
@@ -48,11 +73,16 @@ def for_short_batches(run: Callable[[Any], Any], batch_size: int | None) -> Call
 def _on_tensorflow(model: keras.Model) -> Callable[[Any], Any]:
     def predict(images: Any) -> Any:
         with _without_score_cut(_decoder(model)):
-            return model.predict_step(_preprocessed(model, images))
+            return model.predict_step(_as_data(_preprocessed(model, images)))
 
     # KerasHub's decoders need to know the batch size, so each size gets a trace of its own.
     traced = predict if model.run_eagerly else tf.function(predict, reduce_retracing=_decoder(model) is None)
     return lambda images: traced(keras.tree.map_structure(_for_tensorflow, images))
+
+
+def _as_data(images: Any) -> Any:
+    """`predict_step` would take several inputs for `(x, y)`."""
+    return (images,) if isinstance(images, tuple | list) else images
 
 
 def _for_tensorflow(part: Any) -> Any:
@@ -65,7 +95,7 @@ def _on_jax(model: keras.Model) -> Callable[[Any], Any]:
 
     def step(state: Any, images: Any) -> Any:
         with _without_score_cut(_decoder(model)):
-            return model.predict_step(state, images)[0]
+            return model.predict_step(state, _as_data(images))[0]
 
     compiled = jax.jit(step) if model.jit_compile and not model.run_eagerly else step
 

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_coco_metrics.evaluation.inference import API_BOX_FORMAT, API_KEY
-from keras_coco_metrics.evaluation.predictor import for_short_batches, predicted_format, prediction_function
+from keras_coco_metrics.evaluation.predictor import predicted_format, prediction_function, serving_signature
 
 USUAL_IMAGE_SIZE = (640, 640)
 USUAL_BATCH_SIZE = 16
@@ -22,6 +22,7 @@ class SavedDetector(NamedTuple):
     image_size: tuple[int, int]
     batch_size: int
     bounding_box_format: str
+    is_format_stated: bool  # by the model or the caller, and not merely the usual one
 
 
 class _Loaded(NamedTuple):
@@ -55,7 +56,7 @@ def load(
 
     def predict(images: tf.Tensor) -> Any:
         try:
-            outputs = for_short_batches(loaded.call, fixed_batch)(tf.cast(images, loaded.inputs[0].dtype))
+            outputs = loaded.call(tf.cast(images, loaded.inputs[0].dtype))
         except Exception as error:  # a model can fail in any way
             raise ValueError(f"{path}: failed on images of shape {images.shape}. {_gist(error)}") from None
         try:
@@ -74,6 +75,7 @@ def load(
         ),
         settle("batch size", fixed_batch, batch_size, USUAL_BATCH_SIZE),
         settle("box format", own_format, bounding_box_format, usual_format),
+        is_format_stated=bool(own_format or bounding_box_format),
     )
 
 
@@ -98,18 +100,9 @@ def _open_keras(path: str) -> _Loaded:
 
 def _open_saved_model(path: str) -> _Loaded:
     saved = tf.saved_model.load(path)
-    name = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
-    if name not in saved.signatures:
-        raise ValueError(f"It needs a signature named {name!r}, and has {list(saved.signatures)}.")
-    inputs = saved.signatures[name].structured_input_signature[1]
-
-    def call(images: tf.Tensor) -> Any:
-        # Going through `saved` keeps its variables alive.
-        outputs = saved.signatures[name](**dict.fromkeys(inputs, tf.convert_to_tensor(images)))
-        return next(iter(outputs.values())) if len(outputs) == 1 else outputs  # a signature always gives a dict
-
-    usual_format = API_BOX_FORMAT if API_KEY in saved.signatures[name].structured_outputs else "xyxy"
-    return _Loaded(call, list(inputs.values()), None, usual_format)
+    signature, inputs = serving_signature(saved)
+    usual_format = API_BOX_FORMAT if API_KEY in signature.structured_outputs else "xyxy"
+    return _Loaded(prediction_function(saved), list(inputs.values()), None, usual_format)
 
 
 def _gist(error: Exception) -> str:

@@ -16,16 +16,18 @@ _YIELD_BATCHES = (
 )
 
 
+class RanDry(ValueError):
+    """The data ended before a pass did."""
+
+
 class ValidationData:
     """Checks as much as can be told without reading a batch."""
 
     def __init__(self, data: Iterable[Any], steps: int | None) -> None:
         self._data, self._steps = data, None if steps is None else positive_integer("steps", steps)
+        if steps is None and _is_endless(data):
+            raise ValueError("`validation_data` must end, unless `steps` is given. Received a dataset that repeats.")
         if isinstance(data, tf.data.Dataset):
-            if steps is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
-                raise ValueError(
-                    "`validation_data` must end, unless `steps` is given. Received a dataset that repeats."
-                )
             _unpacked(data.element_spec)
         elif isinstance(data, tuple | list):
             for batch in data:
@@ -57,13 +59,21 @@ class ValidationData:
             count += 1
             yield _unpacked(batch)
         if not count:
-            raise ValueError(f"{_READ_EACH_EPOCH} It gave no batch.")
+            raise RanDry(f"{_READ_EACH_EPOCH} It gave no batch.")
+        if isinstance(data, Iterator) and count < (self._steps or 0):
+            raise RanDry(f"{_READ_EACH_EPOCH} It gave {count} of the {self._steps} batches.")
 
     def length(self) -> int | None:
         try:
             return min(len(self._data), self._steps or len(self._data))  # type: ignore[arg-type]
         except (TypeError, NotImplementedError):
             return self._steps
+
+
+def _is_endless(data: Any) -> bool:
+    if isinstance(data, tf.data.Dataset):
+        return bool(data.cardinality() == tf.data.INFINITE_CARDINALITY)
+    return isinstance(data, keras.utils.PyDataset) and data.num_batches is None
 
 
 def _unpacked(batch: Any) -> tuple[Any, Any, Any]:

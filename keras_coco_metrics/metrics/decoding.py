@@ -35,9 +35,11 @@ class Decoder:
             return self.function and self.function.config
         if getattr(self.function, "weights", None):
             return f"a layer with weights, {self.function!r}"  # they would not be saved with it
+        if getattr(self.function, "__name__", None) == "<lambda>":
+            return "a lambda"  # Keras would try to save all that it refers to
         try:
             return keras.saving.serialize_keras_object(self.function)
-        except (TypeError, NotImplementedError):
+        except Exception:  # its `get_config` can fail in any way
             return repr(self.function)
 
 

@@ -107,6 +107,8 @@ def test_a_pipeline_that_resizes(tmp_path, label_format):
     detections = SCENE.packed()[1] * [0.5, 0.5, 0.5, 0.5, 1, 1]
     detections[..., 4] = np.searchsorted(CLASS_IDS, detections[..., 4], side="right") - 1
     model = keras.Sequential([keras.layers.Lambda(lambda images: tf.cast(tf.round(images[:, 9, 9, 0]), tf.int32))])
+    with pytest.raises(ValueError, match="must be the dataset's, 'xywh'"):
+        kcm.COCOEvaluationCallback(data, bounding_box_format="yxyx")
     callback = kcm.COCOEvaluationCallback(data, range(4), "xywh", decode=lambda grey: detections[grey], verbose=0)
     callback.set_model(model)
     assert_figures(callback.evaluate(), expected())
@@ -116,6 +118,7 @@ def test_a_pipeline_that_resizes(tmp_path, label_format):
     ("build", "message"),
     [
         (lambda: replayed(SCENE).repeat(), "must end"),
+        (lambda: type("Endless", (keras.utils.PyDataset,), {"num_batches": None})(), "must end"),
         (lambda: replayed(SCENE).map(lambda images, _: images), "must yield batches"),
         (lambda: SCENE.packed(), r"For arrays, pass \[\(images, y_true\)\]"),
         (lambda: None, "must yield batches.*Received: NoneType"),
@@ -184,6 +187,28 @@ def test_skipped_epochs_leave_the_best_checkpoint_alone(every, frequency, first,
     with open(tmp_path / "log.csv") as log:
         column = [row["val_AP"] for row in csv.DictReader(log)]
     assert column == ["NA", str(history["val_AP"][0]), "NA", str(history["val_AP"][1]), "NA"]
+
+
+def test_skipped_epochs_keep_the_columns_of_keras_own_validation(tmp_path):
+    data, log = replayed(SCENE, 13), tmp_path / "log.csv"
+    callbacks = [keras.callbacks.CSVLogger(log), kcm.COCOEvaluationCallback(data, CLASS_IDS, "xywh")]
+    compiled(Replay()).fit(data, validation_data=data, validation_freq=2, epochs=2, verbose=0, callbacks=callbacks)
+    assert [row["val_loss"] for row in csv.DictReader(log.read_text().splitlines())] == ["NA", "0.0"]
+
+
+def test_a_generator_that_runs_dry_costs_no_epoch():
+    batches = list(replayed(SCENE))
+    callback = kcm.COCOEvaluationCallback(iter(batches + batches[:2]), CLASS_IDS, "xywh", steps=4)
+    with pytest.warns(UserWarning, match="Epoch [23] is not scored"):
+        history = drifting(-8).fit(replayed(SCENE, 13), epochs=3, verbose=0, callbacks=[callback])
+    assert history.epoch == [0, 1, 2]
+    assert_figures(history.history["val_AP"], [expected()["AP"]])
+
+
+def test_a_model_with_two_inputs():
+    parts = keras.Input([None, 4]), keras.Input([None, 2])
+    data = replayed(SCENE).map(lambda rows, y_true: ((rows[..., :4], rows[..., 4:]), y_true))
+    assert_figures(evaluated(keras.Model(parts, keras.layers.Concatenate()(parts)), data), expected())
 
 
 def test_in_evaluate():

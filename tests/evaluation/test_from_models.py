@@ -83,6 +83,11 @@ def test_predicting_for_a_test_split_and_for_a_folder(pictures):
     Path("test.json").write_text(
         json.dumps({key: json.loads(pictures.read_text())[key] for key in ("images", "categories")})
     )
+    model.export("exported", verbose=False)
+    exported = kcm.predict(
+        tf.saved_model.load("exported"), kcm.data.from_coco(pictures, "images", **OPTIONS), detector.decode
+    )
+    np.testing.assert_allclose(*([record["score"] for record in each] for each in (exported, results)), 1e-5)
     by_label = [record | {"category_id": [3, 8].index(record["category_id"])} for record in results]
 
     for source, wanted in [(["test.json", "--images", "images"], results), (["images"], by_label)]:
@@ -135,9 +140,10 @@ def test_a_saved_model_of_the_object_detection_api(pictures, classes, options):
     assert [record["category_id"] for record in results] == [3, 8] * 5
     assert reference["AP50"] > 0.3
 
-    dataset = kcm.data.from_coco(pictures, "images", (200, 200), batch_size=1)
+    dataset = kcm.data.from_coco(pictures, "images", (200, 200))
     report = kcm.evaluate_model(tf.saved_model.load("exported"), dataset, class_numbering=(options or [None])[-1])
     assert_figures(report.summary, reference)
+    command(*words, *options, "--decode", "builtins:dict").assert_summary(list(reference.values()))
     command(*words, "--class-numbering", "from_0").assert_refused("--class-numbering")
     assert "Is `bounding_box_format`" in command(*words, *options, "--bounding-box-format", "yxyx").err
 

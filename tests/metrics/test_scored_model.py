@@ -142,8 +142,10 @@ def unregistered(heads):
     return from_heads(heads)
 
 
-@pytest.mark.parametrize("decode", [unregistered, functools.partial(from_heads), lambda heads: from_heads(heads)])
-@pytest.mark.filterwarnings("ignore:The object being serialized")
+@pytest.mark.parametrize(
+    "decode",
+    [unregistered, functools.partial(from_heads), (lambda kept: lambda heads: kept and from_heads(heads))(object())],
+)
 def test_a_decode_that_cannot_be_saved_costs_no_checkpoint(decode, tmp_path):
     model = functional()
     model.compile("sgd", metrics=[coco_metrics(decode=decode)])

@@ -33,9 +33,9 @@ def run_capped(measurement: Measurement, seconds: float, gigabytes: float) -> di
                 figures |= receiver.recv()
             figures["peak"] = max(figures["peak"], watched.memory_info().rss)
             if figures["peak"] > gigabytes * 1e9:
-                figures["stopped"] = f"hit the {gigabytes:g} GB cap"
+                figures["stopped"] = f"hit the {gigabytes:g} GB limit"
             elif time.monotonic() > deadline:
-                figures["stopped"] = f"hit the {seconds:g} s cap"
+                figures["stopped"] = f"hit the {seconds:g} s limit"
         process.kill()
     process.join()
     if process.exitcode and "stopped" not in figures:

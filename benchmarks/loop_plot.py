@@ -33,7 +33,8 @@ def plot(rows: list[Figures], path: Path) -> None:
             panels[0].text(0.98, row["nodes"], "ResNet-50", transform=across, ha="right", va="bottom", color="grey")
 
     handles = [Line2D([], [], color=colour, marker="o", label=form) for form, colour in COLOURS.items()]
-    handles += [Line2D([], [], color="black", linestyle=line, label=subject) for subject, line in LINES.items()]
+    subjects = dict.fromkeys(row["subject"] for row in drawn)
+    handles += [Line2D([], [], color="black", linestyle=LINES[subject], label=subject) for subject in subjects]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
     if capped := [_cap_note(row) for row in drawn if "stopped" in row]:
         figure.supxlabel("Not drawn: " + "; ".join(capped), fontsize="small", wrap=True)

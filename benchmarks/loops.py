@@ -61,8 +61,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--classes", nargs="+", type=int, default=[1, 2, 4, 10, 80, 1000], help="the twelve metrics take the largest"
     )
-    parser.add_argument("--seconds", type=float, default=45, help="the time cap for each case")
-    parser.add_argument("--gigabytes", type=float, default=6, help="the memory cap for each case")
+    parser.add_argument("--seconds", type=float, default=45, help="the time limit for each case")
+    parser.add_argument("--gigabytes", type=float, default=6, help="the memory limit for each case")
     parser.add_argument("--plot", type=Path, default=Path("docs/images/loops.png"), help="where to write the plot")
     return parser.parse_args()
 

@@ -163,7 +163,7 @@ def test_a_failed_save_still_shows_the_figures(files, monkeypatch):
         ("evaluate gt.json", "give either", 2),
         ("evaluate gt.json dt.json --model m.keras --images .", "give either", 2),
         ("evaluate gt.json --model m.keras", "--model needs --images", 2),
-        ("evaluate gt.json --model m.keras --images . --iou-type segm", "only boxes", 2),
+        ("evaluate gt.json --model m.keras --images . --iou-type segm", "has no `segmentation`", 1),
         ("evaluate gt.json dt.json --cache cache", "--cache needs --model", 2),
         ("evaluate gt.json dt.json --images .", "needs --model or --report", 2),
         ("evaluate gt.json dt.json --max-detections 0", "whole number", 2),

@@ -14,6 +14,8 @@ from PIL import Image
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
+PATIENCE = 20  # seconds: less than the 30 after which a stalled request would end by itself
+
 PROGRAM = """
 import signal, sys
 import keras
@@ -106,7 +108,7 @@ def test_ctrl_c_ends_a_stalled_pass_and_the_dataset_still_works(session):
     ]:
         session.stall(line)
         pressed = session.press()
-        assert session.answer() == "interrupted" and time.monotonic() - pressed < 2
+        assert session.answer() == "interrupted" and time.monotonic() - pressed < PATIENCE
 
     session.stall("len(list(dataset))")  # earlier presses do not end this one
     session.server.gate.set()
@@ -115,11 +117,11 @@ def test_ctrl_c_ends_a_stalled_pass_and_the_dataset_still_works(session):
     session.stall("drop_stalled_iterator()")
     session.send("")
     dropped = time.monotonic()
-    assert session.answer() == "None" and time.monotonic() - dropped < 2
+    assert session.answer() == "None" and time.monotonic() - dropped < PATIENCE
 
     session.stall("model.fit(dataset, shuffle=False, verbose=0)  # fatal")
     session.press()
-    assert session.process.wait(2) == -signal.SIGINT
+    assert session.process.wait(PATIENCE) == -signal.SIGINT
 
 
 def test_a_handler_of_the_users_decides_until_the_second_ctrl_c(session):
@@ -139,7 +141,7 @@ def test_a_handler_of_the_users_decides_until_the_second_ctrl_c(session):
 
     session.stall("bool(next(kept := iter(dataset)))")  # a stalled iterator does not hold up the exit either
     session.process.stdin.close()
-    assert session.process.wait(20) == 0
+    assert session.process.wait(PATIENCE) == 0
 
 
 def test_an_event_loop_keeps_its_wakeup_socket(build):

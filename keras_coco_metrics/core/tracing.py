@@ -83,6 +83,11 @@ def fixed_width(tensor: tf.Tensor) -> tf.TensorSpec:
     return tf.TensorSpec([*[None] * (tensor.shape.rank - 1), tensor.shape[-1]], tensor.dtype)
 
 
+def current_shape(variable: tf.Variable) -> tf.Tensor:
+    """As int64, without reading the variable."""
+    return tf.raw_ops.VariableShape(input=variable.handle, out_type=tf.int64)
+
+
 def with_paths(nest: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     """The leaves of `tf.nest.flatten`, each after the keys and field names that lead to it."""
     if not tf.nest.is_nested(nest):

@@ -1,7 +1,7 @@
 """Reading single records of a prepared TFDS split.
 
 TFDS streams its files from start to end. Noting where each record lies lets one image be read alone, which
-selecting, shuffling and a half-filled cache all need. Each shard is opened by itself, since TFDS's own data image_set
+selecting, shuffling and a half-filled cache all need. Each shard is opened by itself, since TFDS's own data source
 for Parquet loads every shard into memory and ignores the slice.
 """
 

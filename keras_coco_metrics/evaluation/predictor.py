@@ -57,17 +57,19 @@ def signature_function(saved: Any) -> Callable[[Any], Any]:
 
 def _for_any_batch(run: Callable[[Any], Any], batch_size: int | None) -> Callable[[Any], Any]:
     """For a function of only one `batch_size`: cuts a batch to that, fills up the rest, and joins the outputs."""
+    if not batch_size:
+        return run
 
     def predict(images: Any) -> Any:
         count = keras.tree.flatten(images)[0].shape[0]
-        if batch_size is None or count == batch_size:
+        if count == batch_size:
             return run(images)
         arrays = keras.tree.map_structure(as_array, images)
         rows = (np.arange(-(-count // batch_size) * batch_size) % count).reshape(-1, batch_size)
         outputs = [run(keras.tree.map_structure(operator.itemgetter(chosen), arrays)) for chosen in rows]
         return keras.tree.map_structure(lambda *parts: np.concatenate(list(map(as_array, parts)))[:count], *outputs)
 
-    return predict if batch_size else run
+    return predict
 
 
 def _on_tensorflow(model: keras.Model) -> Callable[[Any], Any]:

@@ -21,8 +21,6 @@ from keras_coco_metrics.metrics.faults import Check
 from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, Inputs, padded_shape
 from keras_coco_metrics.metrics.keys import axes_of
 
-Fields = dict[str, tf.Tensor]
-
 
 @dataclasses.dataclass(frozen=True)
 class InputOptions:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
+from keras_coco_metrics.core.tracing import current_shape
 
 SLOTS_PER_IMAGE = 2  # at the least
 _WINDOW = 8  # slots that are looked at together, so that one round nearly always settles a batch
@@ -36,7 +37,7 @@ def enter(table: tf.Variable, fingerprints: tf.Tensor) -> tf.Tensor:
 
 
 def slots_in(table: tf.Variable) -> tf.Tensor:
-    return tf.raw_ops.VariableShape(input=table.handle, out_type=tf.int64)[0] - 1
+    return current_shape(table)[0] - 1
 
 
 def cleared(slots: tf.Tensor | int) -> tf.Tensor:

@@ -11,7 +11,7 @@ from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
 from keras_coco_metrics.core.tally import IMAGES, KINDS, LENGTH_OF, ImageRows, Tally
 from keras_coco_metrics.core.tensorflow_internals import in_xla, plain_variable, read_without_copy
-from keras_coco_metrics.core.tracing import any_size, fixed_width, with_paths
+from keras_coco_metrics.core.tracing import any_size, current_shape, fixed_width, with_paths
 from keras_coco_metrics.metrics import capacity, faults, repeats
 
 
@@ -139,7 +139,7 @@ class Store(NamedTuple):
         self.tally.extremes.assign(tf.maximum(self.tally.extremes, tally.extremes), read_value=False)
 
     def _room(self, name: str) -> tf.Tensor:
-        return _shape(self.tally.logs[name])[0]
+        return current_shape(self.tally.logs[name])[0]
 
     def _grow(self, needed: dict[str, tf.Tensor | int], slack: bool) -> None:
         for name, rows in needed.items():
@@ -155,10 +155,6 @@ class Store(NamedTuple):
             tf.cond(rows > room, grow, lambda: None)
 
 
-def _shape(variable: tf.Variable) -> tf.Tensor:
-    return tf.raw_ops.VariableShape(input=variable.handle, out_type=tf.int64)
-
-
 def _write(log: tf.Variable, begin: tf.Tensor, end: tf.Tensor, rows: tf.Tensor) -> None:
     tf.raw_ops.ResourceStridedSliceAssign(
         ref=log.handle, begin=begin, end=end, strides=np.ones(1, np.int64), value=rows
@@ -171,4 +167,6 @@ def _clear(variable: tf.Variable) -> None:
     if variable.shape.rank == 0:
         variable.assign(zero, read_value=False)
     else:
-        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=tf.range(_shape(variable)[0]), updates=zero)
+        tf.raw_ops.ResourceScatterUpdate(
+            resource=variable.handle, indices=tf.range(current_shape(variable)[0]), updates=zero
+        )

@@ -12,8 +12,8 @@ import numpy as np
 from keras_coco_metrics.evaluation.cocoeval_params import Dataset, Params, ScoringRequest, id_array
 from keras_coco_metrics.formats.coco.api_objects import is_coco_object
 from keras_coco_metrics.reporting.report import Report
+from keras_coco_metrics.reporting.text import summary_line
 
-_TITLES = {"AP": "Average Precision", "AR": "Average Recall"}
 _ARRAYS = {"AP": "precision", "AR": "recall"}
 # The max detections at which pycocotools takes its first line for boxes and masks, and every line for keypoints.
 _HEADLINE_DETECTIONS, _KEYPOINT_DETECTIONS = 100, 20
@@ -173,13 +173,8 @@ class COCOeval:
         stats = listed(list(self.params.maxDets), notes)
         _warn(notes)
         self.stats = np.array([self._mean(stat) for stat in stats])
-        thresholds = self.params.iouThrs
         for stat, value in zip(stats, self.stats, strict=True):
-            iou = f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if stat.iou is None else f"{stat.iou:.2f}"
-            print(
-                f" {_TITLES[stat.measure]:<18} ({stat.measure}) @[ IoU={iou:<9} | area={stat.area:>6}"
-                f" | maxDets={stat.max_detections:>3} ] = {value:.3f}"
-            )
+            print(summary_line(*stat, value, self.params.iouThrs))
 
     def _mean(self, stat: _Stat) -> float:
         """The mean of the entries of `eval` that `stat` names and that are not -1, or else -1."""

@@ -33,14 +33,24 @@ def threshold(score: float) -> str:
 
 
 def iou_label(figure: SummaryLine, findings: Findings) -> str:
-    thresholds = findings.iou_thresholds
-    return f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if figure.iou is None else f"{figure.iou:.2f}"
+    return _iou_label(figure.iou, findings.iou_thresholds)
+
+
+def _iou_label(iou: float | None, thresholds: Any) -> str:
+    return f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if iou is None else f"{iou:.2f}"
+
+
+def summary_line(measure: str, iou: float | None, area: str, cap: int, value: float, thresholds: Any) -> str:
+    """One line as pycocotools prints it."""
+    return (
+        f" {MEASURE_TITLES[measure]:<18} ({measure}) @[ IoU={_iou_label(iou, thresholds):<9}"
+        f" | area={printable(area):>6} | maxDets={cap:>3} ] = {value:.3f}"
+    )
 
 
 def summary_lines(findings: Findings) -> str:
     return "\n".join(
-        f" {MEASURE_TITLES[figure.measure]:<18} ({figure.measure}) @[ IoU={iou_label(figure, findings):<9}"
-        f" | area={printable(figure.area):>6} | maxDets={figure.cap:>3} ] = {figure.value:.3f}"
+        summary_line(figure.measure, figure.iou, figure.area, figure.cap, figure.value, findings.iou_thresholds)
         for figure in findings.figures
     )
 

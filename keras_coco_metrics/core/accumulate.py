@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.lanes import WORD, ResultTables
-from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat
+from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat, pick
 from keras_coco_metrics.core.tally import ImageRows, MatchRows, Tally
 
 # Gives `[C]` labels and their `[C, L]` average precision. A class that is not listed has 0.
@@ -51,24 +51,24 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
         tag, logged = tf.cast(tally.logs["tags"], tf.int32), MatchRows.of(tally.logs["matches"])
         row = tf.cast(logged.row, tf.int32)
         key = _sort_key(tally, tag // buckets, row, shapes)
-        order = ascending_order(tf.gather(key, row))
-        row = tf.gather(row, order)
-        label = tf.gather(tag, row) // buckets
+        order = ascending_order(pick(key, row))
+        row = pick(row, order)
+        label = pick(tag, row) // buckets
         opens_class = label != tf.pad(label, [[1, 0]], constant_values=-1)[:-1]
-        labels = tf.gather(label, shapes.pack(opens_class)[0][:classes])
+        labels = pick(label, shapes.pack(opens_class)[0][:classes])
         slot = tf.cumsum(tf.cast(opens_class, tf.int32)) - 1
 
     with tf.name_scope("count_between_matches"):
         # Each class has one gap that ends at each of its matches, and one more for what follows the last.
         gaps = tf.size(row) + classes
-        per_gap = shapes.count(shapes.search(tf.gather(key, row), key) * buckets + tag, gaps * buckets)
+        per_gap = shapes.count(shapes.search(pick(key, row), key) * buckets + tag, gaps * buckets)
         per_gap = tf.matmul(tables.in_range, tf.cast(tf.reshape(per_gap, [gaps, buckets]), tf.float64), True, True)
         running = tf.pad(tf.cumsum(per_gap, axis=1), [[0, 0], [1, 0]])
         first_gap = shapes.search(label, tf.range(classes)) + tf.range(classes)
         own_gap = tf.range(tf.size(row)) + label
-        seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, tf.gather(first_gap, label), axis=1)
+        seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, pick(first_gap, label), axis=1)
 
-    hit, spared = (tf.transpose(tf.gather(lanes, order)) for lanes in (logged.hit, logged.spared))
+    hit, spared = (tf.transpose(pick(lanes, order)) for lanes in (logged.hit, logged.spared))
     return Matches(row, labels, slot, hit, spared, seen)
 
 
@@ -83,9 +83,10 @@ def best_beyond_each_recall(
     """`[R, L, C]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
     classes, areas = tf.size(matches.labels), tf.shape(tally.totals.objects)[1]
     lanes, recalls = tf.shape(tally.totals.found)[1], tf.size(tables.recall_thresholds)
-    objects = tf.transpose(tf.cast(tf.gather(tally.totals.objects, matches.labels), tf.float64))
     all_classes, seen = tf.range(classes), flat(matches.seen)
     involved, words = matches.hit | matches.spared, matches.hit.shape[0]
+    first_match = shapes.search(matches.slot, all_classes)
+    cells = flat(_cell_of_nth_hit(matches, first_match, tally, tables, shapes))
 
     def one_lane(lane: tf.Tensor) -> tf.Tensor:
         area, bit = lane // (lanes // areas), tf.cast(lane % WORD, tf.int64)
@@ -94,23 +95,21 @@ def best_beyond_each_recall(
             return tf.squeeze(lanes, 0) if words == 1 else tf.gather(lanes, lane // WORD)
 
         match = shapes.rows_that_matter(word(involved) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit))
-        slot = tf.gather(matches.slot, match)
+        slot, in_area = pick(matches.slot, match), area * tf.size(matches.row)
         hit, spared = (
-            tf.bitwise.right_shift(tf.gather(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
+            tf.bitwise.right_shift(pick(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
         )
 
         # Running sums are slow, so one int64 sum carries both counts. Each class starts again from 0.
         running = tf.cumsum(hit + spared * 2**32)
-        before_class = tf.gather(tf.pad(running, [[1, 0]]), shapes.search(slot, all_classes))
-        running -= tf.gather(before_class, slot)
-        true = tf.cast(tf.cast(running, tf.int32), tf.float64)
-        not_false = tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
-        false = tf.gather(seen, match + area * tf.size(matches.row)) - not_false
+        running -= pick(pick(tf.pad(running, [[1, 0]]), shapes.search(slot, all_classes)), slot)
+        hits = tf.cast(running, tf.int32)
+        true, not_false = tf.cast(hits, tf.float64), tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
+        false = pick(seen, match + in_area) - not_false
 
-        recall = true / tf.gather(tf.gather(objects, area), slot)
-        reached = shapes.search(tables.recall_thresholds, recall, "right") - 1
         # The cell is negative, and so left out, for all but hits.
-        cell = (reached * classes + slot + 1) * tf.cast(hit, tf.int32) - 1
+        nth = pick(first_match + in_area, slot) + hits - tf.cast(hit, tf.int32)
+        cell = (pick(cells, nth) + 1) * tf.cast(hit, tf.int32) - 1
         value = value_of(Hits(match, true / (false + true + np.spacing(1))))
         peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
         return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
@@ -122,6 +121,19 @@ def best_beyond_each_recall(
         return tf.scan(
             lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), tf.range(recalls), start, reverse=True
         )
+
+
+def _cell_of_nth_hit(
+    matches: Matches, first_match: tf.Tensor, tally: Tally, tables: ResultTables, shapes: Shapes
+) -> tf.Tensor:
+    """`[A, matches]`: in the place of a class's nth match, the last recall threshold that n hits reach, and the class.
+
+    As one index into `[R, C]`. It is negative where they reach none.
+    """
+    objects = tf.transpose(tf.cast(pick(pick(tally.totals.objects, matches.labels), matches.slot), tf.float64))
+    hits = tf.cast(tf.range(1, tf.size(matches.row) + 1) - pick(first_match, matches.slot), tf.float64)
+    reached = shapes.search(tables.recall_thresholds, flat(hits / objects), "right") - 1
+    return tf.reshape(reached, tf.shape(objects)) * tf.size(matches.labels) + matches.slot
 
 
 def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
@@ -147,10 +159,10 @@ def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Sha
 
 def _places(values: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """Small numbers that compare with those of the matches as `values` do: odd if equal to one, even if between."""
-    landmarks = tf.gather(values, match_rows)
-    landmarks = tf.concat([tf.gather(landmarks, ascending_order(landmarks)), [tf.int64.max]], axis=0)
+    landmarks = pick(values, match_rows)
+    landmarks = tf.concat([pick(landmarks, ascending_order(landmarks)), [tf.int64.max]], axis=0)
     place = shapes.search(landmarks, values)
-    return 2 * tf.cast(place, tf.int64) + tf.cast(tf.gather(landmarks, place) == values, tf.int64)
+    return 2 * tf.cast(place, tf.int64) + tf.cast(pick(landmarks, place) == values, tf.int64)
 
 
 def _positions(images: ImageRows, count: tf.Tensor) -> tf.Tensor:

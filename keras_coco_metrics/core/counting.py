@@ -14,7 +14,7 @@ from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.core.shapes import Shapes, flat
+from keras_coco_metrics.core.shapes import Shapes, flat, pick
 from keras_coco_metrics.core.tally import (
     DETECTIONS,
     IGNORED_PARTNER,
@@ -65,14 +65,14 @@ def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shap
         detections, beyond_cap = rank_detections(batch, tables, rules, shapes)
     with tf.name_scope("match"):
         bucket = object_buckets(objects, tables)
-        counted = tf.gather(tables.lanes_in_range, bucket)
+        counted = pick(tables.lanes_in_range, bucket)
         matched = match(batch, detections, Targets.of(objects, counted), tables, rules, options.loop, shapes)
     with tf.name_scope("tally"):
         packed, match_count = shapes.pack(any_lane(matched.progress.taken))
         rows, taken, hits = (
-            tf.gather(column, packed) for column in (matched.row, matched.progress.taken, matched.progress.stamps)
+            pick(column, packed) for column in (matched.row, matched.progress.taken, matched.progress.stamps)
         )
-        in_range = tf.gather(tables.in_range, bucket)
+        in_range = pick(tables.in_range, bucket)
         totals = Totals(
             _count_hits(batch, detections, rows, hits, match_count, tables, rules, shapes),
             tf.math.unsorted_segment_sum(in_range, objects.label, tf.size(tables.class_ids)),
@@ -91,7 +91,7 @@ def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shap
             columns, log_rows, lengths[DETECTIONS] = _without_padding(
                 columns, flat(detections.label) >= 0, rows, shapes
             )
-            spared = taken & tf.gather(tables.lanes_in_range, tf.gather(flat(detections.bucket), rows))
+            spared = taken & pick(tables.lanes_in_range, pick(flat(detections.bucket), rows))
             logs |= columns | {"matches": MatchRows(tf.cast(log_rows, tf.int64), hits, spared).log()}
             lengths[MATCHES] = match_count
         return Tally(totals, _extremes(batch, tables, rules, shapes), tf.cast(tf.stack(lengths), tf.int64), logs)
@@ -107,7 +107,7 @@ def _count_hits(
     rules: Rules,
     shapes: Shapes,
 ) -> tf.IndexedSlices:
-    cell = tf.gather(flat(detections.label), rows) * tables.caps.shape[0]
+    cell = pick(flat(detections.label), rows) * tables.caps.shape[0]
     if tables.caps.shape[0] != 1:
         cell += tf.searchsorted(tables.caps, ranks_at(detections, rows, is_wide(batch, tables), rules), side="right")
     cell = shapes.disarm(lambda: tf.range(tf.size(rows)) < count, cell, -1)  # XLA drops a write outside a tensor
@@ -140,8 +140,8 @@ def _without_padding(
 
     def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
         kept, count = shapes.pack(real)
-        moved = tf.gather(tf.cumsum(tf.cast(real, tf.int32), exclusive=True), rows)
-        return {name: tf.gather(column, kept) for name, column in columns.items()}, moved, count
+        moved = pick(tf.cumsum(tf.cast(real, tf.int32), exclusive=True), rows)
+        return {name: pick(column, kept) for name, column in columns.items()}, moved, count
 
     return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)
 
@@ -158,7 +158,7 @@ def _image_log(batch: Batch, detections: Ranked, counts: tf.Tensor, shapes: Shap
     if batch.counted is None:
         return log, images
     rows, count = shapes.pack(batch.counted)
-    return tf.gather(log, rows), count
+    return pick(log, rows), count
 
 
 def _partner_labels(batch: Batch, detections: Ranked, tables: MatchTables, rules: Rules, shapes: Shapes) -> tf.Tensor:
@@ -168,5 +168,5 @@ def _partner_labels(batch: Batch, detections: Ranked, tables: MatchTables, rules
     found = partners(
         pooled, detections._replace(label=tf.minimum(detections.label, 0)), CONFUSION_IOU, tables, rules, shapes
     )
-    label = tf.gather(tf.pad(objects.label, [[1, 0]], constant_values=NO_PARTNER), found.object + 1)
+    label = pick(tf.pad(objects.label, [[1, 0]], constant_values=NO_PARTNER), found.object + 1)
     return tf.cast(tf.where((found.object < 0) | found.hit, label, IGNORED_PARTNER), tf.float32)

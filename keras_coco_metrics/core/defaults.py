@@ -12,3 +12,6 @@ AREA_RANGES = {
 # These grids give pycocotools' values to the last bit.
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_THRESHOLDS = np.linspace(0.0, 1.0, 101)
+
+# The area of a pose that states none, as the evaluators of CrowdPose and AI Challenger have it.
+POSE_SHARE_OF_BOX = 0.53

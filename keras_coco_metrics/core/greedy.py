@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.batch import Objects
 from keras_coco_metrics.core.lanes import any_lane
-from keras_coco_metrics.core.shapes import Shapes
+from keras_coco_metrics.core.shapes import Shapes, pick
 
 SIGN_BIT = -(2**63)
 NEVER = 2**31 - 1
@@ -51,7 +51,7 @@ class Progress(NamedTuple):
 class Open(NamedTuple):
     """The pairs that may still match."""
 
-    pairs: tf.Tensor  # [4, pairs]: `Candidates` in one tensor, since each loop variable costs time in every round
+    pairs: tf.Tensor  # [pairs, 4]: `Candidates` in one tensor, since each loop variable costs time in every round
     merit: tf.Tensor  # [pairs] int64: the overlap's bits, which sort as non-negative floats do
     lanes: tf.Tensor  # [pairs, W]: where both are still free
 
@@ -72,12 +72,12 @@ def settle(
     never_beyond = tf.cast(levels[:, None] < levels[1:], tf.int32) * NEVER  # [level, threshold]
 
     def one_round(remaining: Open, progress: Progress) -> tuple[Open, Progress]:
-        pairs = Candidates(*tf.unstack(remaining.pairs, 4))
+        pairs = Candidates(*tf.unstack(remaining.pairs, 4, axis=1))
         detections, objects = _rows(progress.taken), _rows(progress.used)
         pairs = pairs._replace(level=shapes.disarm(lambda: any_lane(remaining.lanes), pairs.level, 0))
-        exclusive = tf.gather(targets.exclusive, pairs.object)
-        counted = tf.gather(targets.counted, pairs.object)
-        stamp = counted if targets.stamp is targets.counted else tf.gather(targets.stamp, pairs.object)
+        exclusive = pick(targets.exclusive, pairs.object)
+        counted = pick(targets.counted, pairs.object)
+        stamp = counted if targets.stamp is targets.counted else pick(targets.stamp, pairs.object)
         won = _best_choice(pairs, remaining, counted, detections, shapes)
         won &= ~(_wanted_earlier(pairs, never_beyond, lanes_passed, objects) & exclusive)
 
@@ -85,15 +85,15 @@ def settle(
         taken = tf.math.unsorted_segment_sum(won, pairs.detection, detections)
         stamps = tf.math.unsorted_segment_sum(won & stamp, pairs.detection, detections)
         used = progress.used + tf.math.unsorted_segment_sum(won & exclusive, pairs.object, objects)
-        lanes = remaining.lanes & ~(tf.gather(taken, pairs.detection) | tf.gather(used, pairs.object))
-        remaining = Open(*shapes.thin(any_lane(lanes), remaining.pairs, remaining.merit, lanes, axes=(1, 0, 0)))
+        lanes = remaining.lanes & ~(pick(taken, pairs.detection) | pick(used, pairs.object))
+        remaining = Open(*shapes.thin(any_lane(lanes), remaining.pairs, remaining.merit, lanes))
         return remaining, Progress(progress.taken + taken, progress.stamps + stamps, used)
 
     def unsettled(remaining: Open, _: Progress) -> tf.Tensor:
         return shapes.any_left(remaining.lanes)
 
-    lanes = tf.gather(lanes_passed, candidates.level) & ~tf.gather(progress.used, candidates.object)
-    start = Open(tf.stack(candidates), tf.bitcast(overlap, tf.int64), lanes), progress
+    lanes = pick(lanes_passed, candidates.level) & ~pick(progress.used, candidates.object)
+    start = Open(tf.stack(candidates, axis=1), tf.bitcast(overlap, tf.int64), lanes), progress
     return tf.while_loop(unsettled, one_round, start, parallel_iterations=1, name="rounds")[1]
 
 
@@ -109,7 +109,7 @@ def _best_choice(
     owner, owners = shapes.disarm(lambda: pairs.level > 0, pairs.detection, detections), detections + 1
 
     def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(reduce(values, owner, owners), owner)
+        return pick(reduce(values, owner, owners), owner)
 
     counted &= remaining.lanes
     has_counted = any_lane(counted)
@@ -128,6 +128,6 @@ def _wanted_earlier(
 ) -> tf.Tensor:
     """The lanes in which a detection with an earlier turn may still take the pair's object."""
     turn = pairs.turn[:, None]
-    turns = tf.maximum(tf.gather(never_beyond, pairs.level), turn)
-    first_turn = tf.gather(tf.math.unsorted_segment_min(turns, pairs.object, objects), pairs.object)
-    return tf.gather(lanes_passed, tf.reduce_sum(tf.cast(first_turn < turn, tf.int32), axis=1))
+    turns = tf.maximum(pick(never_beyond, pairs.level), turn)
+    first_turn = pick(tf.math.unsorted_segment_min(turns, pairs.object, objects), pairs.object)
+    return pick(lanes_passed, tf.reduce_sum(tf.cast(first_turn < turn, tf.int32), axis=1))

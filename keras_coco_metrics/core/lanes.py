@@ -48,8 +48,8 @@ class ResultTables(NamedTuple):
 
 
 def count_reached(values: tf.Tensor, cuts: tf.Tensor) -> tf.Tensor:
-    """How many of a few `cuts` each value reaches. For so few, comparing with all beats a search."""
-    return tf.reduce_sum(tf.cast(cuts[:, None] <= values, tf.int32), axis=0)
+    """How many of at most 127 `cuts` each value reaches. For so few, comparing with all beats a search."""
+    return tf.cast(tf.reduce_sum(tf.cast(cuts[:, None] <= values, tf.int8), axis=0), tf.int32)
 
 
 def unpack_lanes(lanes: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -10,10 +10,11 @@ from keras_coco_metrics.core.batch import Batch, Objects
 from keras_coco_metrics.core.greedy import Candidates, Progress, Targets
 from keras_coco_metrics.core.lanes import MatchTables, count_reached
 from keras_coco_metrics.core.pairs import Pairs, Search, coarse, fold_buffers, pairs_in_window
+from keras_coco_metrics.core.piles import fold_loads
 from keras_coco_metrics.core.plan import Loop, plan_steps
 from keras_coco_metrics.core.ranking import Ranked
 from keras_coco_metrics.core.rules import Rules
-from keras_coco_metrics.core.shapes import Shapes, flat
+from keras_coco_metrics.core.shapes import Shapes, flat, pick
 
 
 class Matched(NamedTuple):
@@ -36,7 +37,7 @@ def match(
 
     def measure(pairs: Pairs) -> tuple[Candidates, tf.Tensor]:
         with tf.name_scope("overlap"):
-            overlap = batch.overlap.of(pairs.object, tf.gather(source, pairs.detection))
+            overlap = batch.overlap.of(pairs.object, pick(source, pairs.detection))
             passes = overlap >= tables.thresholds[0]
             objects, turns, overlap = shapes.thin(passes, pairs.object, pairs.detection, overlap)
             level = tf.searchsorted(tables.thresholds, overlap, side="right")
@@ -61,8 +62,8 @@ def match(
         with tf.name_scope("greedy"):
             # Only the detections in these pairs take part, which keeps each round small in a large batch.
             rows, positions = tf.unique(candidates.detection)
-            progress = choose(candidates._replace(detection=positions), overlap, _unmatched(rows, state.progress.used))
-            return _extended(state, rows, progress)
+            candidates, start = candidates._replace(detection=positions), _unmatched(rows, state.progress.used)
+            return _extended(state, rows, fold_loads(choose, candidates, overlap, start, tf.shape(search.label)[1]))
 
     match_categories = in_buffers if shapes.static else in_one_window
     with tf.name_scope("category_loop"):
@@ -97,11 +98,9 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _search(batch: Batch, detections: Ranked, tables: MatchTables) -> Search:
-    centre = reach = None
-    if detections.centres:
-        centre, reach = tf.stack(detections.centres), coarse(batch.overlap.reach(tables.thresholds[0]))
+    reach = [(coarse(low), coarse(high)) for low, high in batch.overlap.reach(tables.thresholds[0])]
     label = tf.where(detections.usable, detections.label, -1)
-    return Search(batch.objects.image, batch.objects.label, label, centre, reach)
+    return Search(batch.objects.image, batch.objects.label, label, detections.centres, reach)
 
 
 def _unmatched(rows: tf.Tensor, used: tf.Tensor) -> Progress:

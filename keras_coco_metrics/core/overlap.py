@@ -5,30 +5,49 @@ The arithmetic follows pycocotools' step for step, because the last bit decides 
 """
 
 import abc
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
+_CHUNK_BYTES = 2**21  # few enough for the processor's cache
+
 
 class Overlap(abc.ABC):
-    pair_cost = 1  # the memory that testing a pair takes, in units of the work budget
+    """Its attributes are tensors, or nests of them, so that a graph can take them as arguments."""
 
     @abc.abstractmethod
     def of(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
-        """The float64 overlap of each pair."""
+        """The float64 overlap of each pair. There can be millions, so a bulky one goes `in_chunks`."""
 
     def well_formed(self) -> tf.Tensor | None:
         """Which detections have a shape that can be a hit, if not all do."""
         return None
 
     def centres(self) -> list[tf.Tensor]:
-        """Coordinates that locate the detections, for ruling out far pairs cheaply. There may be none."""
+        """Numbers of about the size of pixel coordinates, for ruling out hopeless pairs cheaply. There may be none."""
         return []
 
-    def reach(self, threshold: tf.Tensor) -> tf.Tensor | None:
-        """`[2, axes, objects]`: the lowest and highest `centres` that can overlap each object by `threshold`."""
-        return None
+    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        """For each of `centres`, the lowest and the highest that can overlap each object by `threshold`."""
+        return []
 
 
 def intersection_over_union(shared: tf.Tensor, truth: tf.Tensor, found: tf.Tensor, covers: tf.Tensor) -> tf.Tensor:
     """Where the object `covers`, the detection's own area stands in for the union."""
     return tf.math.xdivy(shared, tf.where(covers, found, found + truth - shared))
+
+
+def in_chunks(function: Callable[[tf.Tensor], Any], dtypes: Any, rows: tf.Tensor, row_bytes: tf.Tensor) -> Any:
+    """`function(rows)`, a few rows at a time. XLA needs chunks of one size, so the last repeats its final row."""
+    count = tf.shape(rows)[0]
+    chunks = tf.maximum(-(-count // (_CHUNK_BYTES // tf.maximum(row_bytes, 1) + 1)), 1)
+    size = -(-count // chunks)
+    chunked = tf.gather(rows, tf.reshape(tf.minimum(tf.range(chunks * size), count - 1), [chunks, size]))
+    at_once = 1 if tf.executing_eagerly() else 2
+    results = tf.map_fn(function, chunked, fn_output_signature=dtypes, parallel_iterations=at_once)
+
+    def joined(result: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(result, tf.concat([[chunks * size], tf.shape(result)[2:]], axis=0))[:count]
+
+    return tf.nest.map_structure(joined, results)

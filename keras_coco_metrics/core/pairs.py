@@ -6,18 +6,19 @@ Pairs are handed on in *loads*. A load holds all pairs of its detections, and be
 in a later load, so greedy matching gives the same result however the pairs are split.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.shapes import STATIC, true_rows
+from keras_coco_metrics.core.shapes import STATIC, pick, true_rows
 
 State = TypeVar("State")
 
 # With static shapes, the candidate pairs that are matched at once.
 PAIR_BUFFER = 1024
+# Otherwise, the combinations of object and detection that are tested at once: few enough for the processor's cache.
+BLOCK_TESTS = 2**18
 
 
 class Pairs(NamedTuple):
@@ -30,8 +31,8 @@ class Search(NamedTuple):
     image: tf.Tensor  # [objects] int32
     object_label: tf.Tensor  # [objects] int32
     label: tf.Tensor  # [images, M] int32
-    centre: tf.Tensor | None  # [axes, images, M], from `coarse`
-    reach: tf.Tensor | None  # [2, axes, objects], likewise: lowest and highest centre
+    centres: list[tf.Tensor]  # [images, M] for each axis, from `coarse`
+    reach: list[tuple[tf.Tensor, tf.Tensor]]  # [objects] for each axis, likewise: the lowest and the highest centre
 
 
 def coarse(coordinates: tf.Tensor) -> tf.Tensor:
@@ -41,15 +42,26 @@ def coarse(coordinates: tf.Tensor) -> tf.Tensor:
 
 def pairs_in_window(search: Search, chosen: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> Pairs:
     """The candidate pairs of the `chosen` objects with the detections in columns `start` to `stop`."""
-    objects = true_rows(chosen)
-    image = tf.gather(search.image, objects)
-    near = tf.gather(search.label[:, start:stop], image) == tf.gather(search.object_label, objects[:, None])
-    if search.centre is not None:
-        centre = tf.gather(search.centre[:, :, start:stop], image, axis=1)
-        near &= _within(centre, tf.gather(search.reach, objects[:, None], axis=2))
-    row, column = tf.unstack(tf.transpose(tf.cast(tf.where(near), tf.int32)), 2)
+    objects, labels = true_rows(chosen), search.label[:, start:stop]
+    image, centres = pick(search.image, objects), [centre[:, start:stop] for centre in search.centres]
+    wanted = tf.nest.map_structure(lambda column: pick(column, objects[:, None]), (search.object_label, search.reach))
+    size = BLOCK_TESTS // tf.maximum(tf.shape(labels)[1], 1) // 32 * 32 + 32  # slices there stay aligned, so are views
+
+    def in_block(block: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        first = block * size
+        own, (label, reach) = tf.nest.map_structure(lambda rows: rows[first : first + size], (image, wanted))
+        near = tf.gather(labels, own) == label
+        for centre, (low, high) in zip(centres, reach, strict=True):
+            centre = tf.gather(centre, own)
+            near &= (low <= centre) & (centre <= high)
+        return block + 1, found.write(block, tf.cast(tf.where(near), tf.int32) + tf.stack([first, 0]))
+
+    blocks = tf.size(objects) // size + 1
+    found = tf.TensorArray(tf.int32, blocks, element_shape=[None, 2], infer_shape=False)
+    found = tf.while_loop(lambda block, _: block < blocks, in_block, (0, found), parallel_iterations=2)[1]
+    row, column = tf.unstack(found.concat(), 2, axis=1)
     first_detection = image * tf.shape(search.label)[1] + start
-    return Pairs(tf.gather(objects, row), tf.gather(first_detection, row) + column, None)
+    return Pairs(pick(objects, row), pick(first_detection, row) + column, None)
 
 
 def fold_buffers(body: Callable[[Pairs, State], State], state: State, search: Search, chosen: tf.Tensor) -> State:
@@ -58,8 +70,9 @@ def fold_buffers(body: Callable[[Pairs, State], State], state: State, search: Se
     per_image = tf.size(chosen) // images
     grid = [images, 1, per_image]
     near = (search.label[:, :, None] == tf.reshape(search.object_label, grid)) & tf.reshape(chosen, grid)
-    if search.centre is not None:
-        near &= _within(search.centre[..., None], tf.reshape(search.reach, [2, search.centre.shape[0], *grid]))
+    for centre, reach in zip(search.centres, search.reach, strict=True):
+        low, high = (tf.reshape(end, grid) for end in reach)
+        near &= (low <= centre[..., None]) & (centre[..., None] <= high)
     near = tf.reshape(near, [images * width, per_image])
     counts = tf.reduce_sum(tf.cast(near, tf.int32), axis=1)
     ends = tf.cumsum(counts)
@@ -77,8 +90,3 @@ def fold_buffers(body: Callable[[Pairs, State], State], state: State, search: Se
         return stop, body(pairs, state)
 
     return tf.while_loop(lambda start, _: start < tf.reduce_sum(counts), load, (0, state), name="loads")[1]
-
-
-def _within(centre: tf.Tensor, reach: tf.Tensor) -> tf.Tensor:
-    low, high = tf.unstack(reach, 2)
-    return functools.reduce(tf.logical_and, tf.unstack((low <= centre) & (centre <= high)))

@@ -10,7 +10,7 @@ from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.shapes import Shapes
 
 # About how many combinations of object and detection a step tests. It bounds memory on dense scenes.
-WORK_BUDGET = 2**21
+WORK_BUDGET = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 def plan_steps(batch: Batch, width: tf.Tensor, tables: MatchTables, loop: Loop, shapes: Shapes) -> Plan:
     """With static shapes the number of steps follows from sizes alone, or XLA would compile again for each batch."""
     label, classes, width = batch.objects.label, tf.size(tables.class_ids), tf.maximum(width, 1)
-    affordable = tf.maximum(WORK_BUDGET // batch.overlap.pair_cost // width, 1)  # objects in a step
+    affordable = tf.maximum(WORK_BUDGET // width, 1)  # objects in a step
     one = tf.constant(1)
 
     def in_windows(group: tf.Tensor, groups: tf.Tensor) -> Plan:

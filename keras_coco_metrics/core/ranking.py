@@ -9,10 +9,11 @@ from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.lanes import MatchTables, count_reached
 from keras_coco_metrics.core.pairs import coarse
 from keras_coco_metrics.core.rules import Rules
-from keras_coco_metrics.core.shapes import Shapes, ascending_order, descending_order, flat
+from keras_coco_metrics.core.shapes import Shapes, ascending_order, descending_order, flat, pick
 
 LOWEST = np.iinfo(np.int64).min
 # Up to this many detections an image, counting the rivals of each match is quicker than sorting by class.
+# Their number fits int8.
 NARROW = 128
 
 
@@ -53,11 +54,11 @@ def ranks_at(detections: Ranked, rows: tf.Tensor, was_wide: tf.Tensor, rules: Ru
         width, group = tf.shape(detections.label)[1], rules.cap_group(detections.label)
         # XLA compiles this branch for wide batches too, and would reserve room for the square of their width.
         columns = tf.minimum(width, NARROW)
-        same_group = tf.gather(group[:, :columns], rows // width) == tf.gather(flat(group), rows)[:, None]
+        same_group = tf.gather(group[:, :columns], rows // width) == pick(flat(group), rows)[:, None]
         ahead = tf.gather(tf.sequence_mask(tf.range(width), columns), rows % width)
-        return tf.reduce_sum(tf.cast(same_group & ahead, tf.int32), axis=1)
+        return tf.cast(tf.reduce_sum(tf.cast(same_group & ahead, tf.int8), axis=1), tf.int32)
 
-    return tf.cond(was_wide, lambda: tf.gather(flat(detections.rank), rows), count_rivals)
+    return tf.cond(was_wide, lambda: pick(flat(detections.rank), rows), count_rivals)
 
 
 def is_wide(batch: Batch, tables: MatchTables) -> tf.Tensor:
@@ -68,9 +69,9 @@ def ranks_within(groups: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """For each entry of `[rows, M]` integers, the number of equal entries before it in its row."""
     order = ascending_order(groups)
     place = order + tf.shape(groups)[1] * tf.range(tf.shape(groups)[0])[:, None]
-    grouped = tf.gather(flat(groups), place)
+    grouped = pick(flat(groups), place)
     rank = tf.range(tf.shape(groups)[1]) - shapes.search(grouped, grouped)
-    return tf.reshape(tf.gather(flat(rank), tf.math.invert_permutation(flat(place))), tf.shape(groups))
+    return tf.reshape(pick(flat(rank), tf.math.invert_permutation(flat(place))), tf.shape(groups))
 
 
 def sortable(score: tf.Tensor) -> tf.Tensor:
@@ -89,7 +90,7 @@ def _flip_negatives(bits: tf.Tensor) -> tf.Tensor:
 
 def _sort(detections: Ranked) -> Ranked:
     rows = tf.gather(detections.source, descending_order(detections.score), batch_dims=1)
-    return tf.nest.map_structure(lambda field: tf.gather(flat(field), rows), detections)
+    return tf.nest.map_structure(lambda field: pick(flat(field), rows), detections)
 
 
 def _cut(detections: Ranked, cap: tf.Tensor, rules: Rules, shapes: Shapes) -> tuple[Ranked, tf.Tensor]:

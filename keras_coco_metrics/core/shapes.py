@@ -15,12 +15,12 @@ import tensorflow as tf
 class Shapes:
     static: bool
 
-    def thin(self, mask: tf.Tensor, *columns: tf.Tensor, axes: tuple[int, ...] | None = None) -> list[tf.Tensor]:
+    def thin(self, mask: tf.Tensor, *columns: tf.Tensor) -> list[tf.Tensor]:
         """Drops the rows outside `mask` where that is possible. They must do no harm if they stay."""
         if self.static:
             return list(columns)
-        rows, axes = true_rows(mask), axes or (0,) * len(columns)
-        return [tf.gather(column, rows, axis=axis) for column, axis in zip(columns, axes, strict=True)]
+        rows = true_rows(mask)
+        return [pick(column, rows) for column in columns]
 
     def disarm(self, mask: Callable[[], tf.Tensor], values: tf.Tensor, harmless: Any) -> tf.Tensor:
         """`values`, with a harmless one in the rows outside the `mask` that `thin` has had to keep."""
@@ -91,6 +91,11 @@ DYNAMIC, STATIC = Shapes(static=False), Shapes(static=True)
 
 def true_rows(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.squeeze(tf.where(mask), 1), tf.int32)
+
+
+def pick(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` along the first axis, which on a CPU takes twice as long for short rows."""
+    return tf.gather_nd(values, tf.expand_dims(rows, -1))
 
 
 def flat(tensor: tf.Tensor) -> tf.Tensor:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 AUTOGRAPH_MODULES = "tensorflow.python.autograph."  # how their names begin
 SOURCE_FOLDER = "python"  # within the package
+NOT_INLINED: dict[str, Any] = {"experimental_attributes": {"_noinline": True}}  # options for `tf.function`
 
 
 def in_xla() -> bool:

@@ -17,6 +17,8 @@ class SharedFunction:
     """`function(*options, bound, given)`: options are Python values, and the other two are nests of tensors.
 
     `specs(bound, given)` gives both nests again, with what is to be traced in place of each tensor.
+
+    Graphs call the function instead of inlining it, since an inlined op costs time even in a branch that is not taken.
     """
 
     def __init__(
@@ -57,7 +59,8 @@ class SharedFunction:
 
             flat_function.__name__ = function.__name__
             with tf.init_scope():
-                traceable = tf.function(flat_function, autograph=False, jit_compile=self._for_xla or None)
+                how = {"jit_compile": True} if self._for_xla else tensorflow_internals.NOT_INLINED
+                traceable = tf.function(flat_function, autograph=False, **how)
                 traced = traceable.get_concrete_function(*tf.nest.flatten(specs))
             tensorflow_internals.release_variables(traced)
             traces[signature] = traced

@@ -13,7 +13,7 @@ from keras_coco_metrics.formats import masks
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, RecordColumns
 
 # The most detections in a batch, padding included, unless one image alone has more. Keypoints take more room each.
-BATCH_DETECTIONS = 2**18
+BATCH_DETECTIONS = 2**19
 
 
 def chunks(
@@ -26,7 +26,7 @@ def chunks(
     object_order, object_starts = _by_image(objects, images)
     detection_order, detection_starts = _by_image(detections, images)
 
-    for first, last in _spans(np.diff(detection_starts), BATCH_DETECTIONS // max(2 * len(geometry.sigmas), 1)):
+    for first, last in _spans(np.diff(detection_starts), BATCH_DETECTIONS // (len(geometry.sigmas) // 4 + 1)):
         own = object_order[object_starts[first] : object_starts[last]]
         starts, ends = detection_starts[first:last, None], detection_starts[first + 1 : last + 1, None]
         slots = starts + np.arange((ends - starts).max())

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import packed
+from keras_coco_metrics.core.geometries.bitmaps import as_bitmaps
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.tables import match_tables
@@ -82,7 +83,8 @@ class Gatherer:
             box = columns.box if columns.has_boxes else np.hstack([low, high - low])
             columns = dataclasses.replace(columns, keypoints=points, box=box)
         if "segmentation" in fields:
-            columns = self._with_masks(columns, rows.measures.shapes.masks, known, np.asarray(rows.given.scale)[known])
+            bitmaps = as_bitmaps(rows.given.bulky["masks"], self._settings.geometry.mask_threshold)
+            columns = self._with_masks(columns, bitmaps, known, np.asarray(rows.given.scale)[known])
         return columns
 
     def _with_masks(

@@ -12,12 +12,12 @@ from keras_coco_metrics.core.counting import CONFUSION_IOU, TallyOptions
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.partners import verdicts
 from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
-from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.summarize import Summary, summary_function
 from keras_coco_metrics.core.tables import match_tables, result_tables
 from keras_coco_metrics.core.tally import Tally, merge
 from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.evaluation.chunks import chunks
+from keras_coco_metrics.evaluation.warming import count_in_files
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.assembly import TallyViews
@@ -51,13 +51,10 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
 
 
 def _tally(truth: GroundTruth, detections: DetectionColumns, settings: Settings, confusion: bool) -> Tally:
-    """Matches eagerly: a file is a few large batches, which take less time than tracing would."""
     options, tables = TallyOptions(settings.rules, precision=True, confusion=confusion), match_tables(settings)
     least = min(*settings.iou_thresholds, CONFUSION_IOU if confusion else 1)
     each = chunks(truth, detections, settings, min_overlap=least, across_classes=confusion)
-    return merge(
-        counting.empty(settings, options), *(counting.count(batch, tables, options, DYNAMIC) for batch in each)
-    )
+    return merge(counting.empty(settings, options), *(count_in_files(batch, tables, options) for batch in each))
 
 
 def _confusions(

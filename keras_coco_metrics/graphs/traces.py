@@ -38,11 +38,12 @@ def unrolled_loop(classes: int) -> Loop:
 
 
 def with_loop(metric: Metric, loop: Loop) -> Metric:
-    """An empty metric with the same settings, which walks the categories in another way."""
+    """An empty metric with the same settings, which walks the categories in another way, for every batch."""
     copy = metric.from_config(metric.get_config() | {"decode": None})  # the graphs begin after it
     scorer = copy._scorer
     options = dataclasses.replace(scorer.options, loop=loop)
     copy._scorer = Scorer(scorer.settings, scorer.figures, scorer.reading, options, scorer.capacity)
+    copy._scorer.stop_queueing()
     return copy
 
 

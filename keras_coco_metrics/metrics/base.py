@@ -135,11 +135,12 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         `y_true` and `y_pred` are the `tf.TensorSpec`s of the inputs, or dicts of them. The export starts empty.
         """
         metric, module = self.empty_copy(), tf.Module()
-        module.state, module.lock = metric.variables, metric._scorer.lock.mutex()
         module.decode = [variable.value for variable in getattr(self._decode.function, "variables", [])]
         module.update_state = tf.function(
             lambda truth, found: metric.update_state(truth, found), input_signature=[y_true, y_pred], autograph=False
         )
+        module.update_state.get_concrete_function()  # which makes the queue's variables
+        module.state, module.lock = metric.variables, metric._scorer.lock.mutex()
         module.result = tf.function(lambda: metric.result(), input_signature=[], autograph=False)
         module.reset_state = tf.function(lambda: metric.reset_state(), input_signature=[], autograph=False)
         tf.saved_model.save(module, os.fspath(path))
@@ -156,7 +157,7 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
     @property
     def variables(self) -> list[tf.Variable]:
         """Plain TensorFlow variables, since logs change size. Keras does not save them with a model."""
-        return tf.nest.flatten(self._scorer.store)
+        return self._scorer.variables()
 
     def stateless_update_state(self, *_: Any, **__: Any) -> NoReturn:
         raise self._not_stateless()

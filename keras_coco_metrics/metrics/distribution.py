@@ -14,8 +14,8 @@ Value = TypeVar("Value")
 
 def once_for_all_replicas(function: Callable[[list[Any]], Value], value: Any) -> Value:
     """Calls `function` once, with the `value` of each of this process's replicas in order."""
-    context = tf.distribute.get_replica_context()
-    if context is None or not tf.distribute.has_strategy():
+    context = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+    if context is None:
         return function([value])
 
     def merged(strategy: tf.distribute.Strategy, boxes: Any) -> Value:
@@ -27,8 +27,8 @@ def once_for_all_replicas(function: Callable[[list[Any]], Value], value: Any) ->
 
 def multi_worker_strategy() -> tf.distribute.Strategy | None:
     """The current strategy, if it spans several processes."""
-    strategy = tf.distribute.get_strategy()
-    return strategy if tf.distribute.has_strategy() and _workers(strategy) > 1 else None
+    strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+    return strategy if strategy is not None and _workers(strategy) > 1 else None
 
 
 def gather(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Tensor:

@@ -27,6 +27,10 @@ _PACKED_LAYOUTS = {
 }
 WHOLE_NUMBERS_UP_TO = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24, tf.float64: 2**53}
 
+# The dtypes and shapes of eager tensors that have passed unchanged. Checking takes longer than queueing a batch.
+_standard_layouts: set[Hashable] = set()
+_MOST_LAYOUTS = 4096
+
 
 def standardize(y_true: Any, y_pred: Any, sample_weight: Any, settings: Settings) -> Inputs:
     given = entries("y_true", y_true, settings.geometry) | entries("y_pred", y_pred, settings.geometry)
@@ -36,9 +40,21 @@ def standardize(y_true: Any, y_pred: Any, sample_weight: Any, settings: Settings
 def checked(given: dict[str, Any], settings: Settings) -> Inputs:
     """Any `entries` as dense tensors whose sizes agree."""
     geometry = settings.geometry
+    if not (tf.executing_eagerly() and all(isinstance(value, tf.Tensor) for value in given.values())):
+        return _checked(given, geometry, settings.class_ids[-1])
+    layout = geometry, settings.class_ids[-1], *[(key, value.dtype, *value.shape) for key, value in given.items()]
+    if layout in _standard_layouts:
+        return given
+    inputs = _checked(given, geometry, settings.class_ids[-1])
+    if len(_standard_layouts) < _MOST_LAYOUTS and all(inputs[key] is value for key, value in given.items()):
+        _standard_layouts.add(layout)
+    return inputs
+
+
+def _checked(given: dict[str, Any], geometry: Geometry, largest_id: int) -> Inputs:
     given = foreign.with_masks_of_one_size(given, geometry)
     inputs = {key: _dense(key, value, geometry) for key, value in given.items()}
-    _check_label_types(inputs, settings.class_ids[-1])
+    _check_label_types(inputs, largest_id)
     pending = [*_check_row_counts(given, geometry), *_check_sizes(inputs, geometry)]
     if not pending:
         return inputs
@@ -58,12 +74,12 @@ def form_of(inputs: Inputs) -> Hashable:
 
 def padded_shape(inputs: Inputs) -> tf.Tensor:
     """The number of images, and of rows for the detections of each."""
-    return tf.shape(_predicted_rows(inputs))[:2]
+    return tf.shape(labels_of("y_pred", inputs))[:2]
 
 
 def detection_rows(inputs: Inputs) -> int | None:
     """The product of those two, if it is known while tracing."""
-    return _predicted_rows(inputs).shape[:2].num_elements()
+    return labels_of("y_pred", inputs).shape[:2].num_elements()
 
 
 def has_image_ids(inputs: Inputs) -> bool:
@@ -93,14 +109,24 @@ def never_empty(inputs: Inputs, geometry: Geometry) -> Inputs:
 
 def slices(inputs: Inputs, detections: int) -> list[Inputs]:
     """Eager inputs as runs of images with about this many detections each. Empty if there is no need to cut them."""
-    images, width = _predicted_rows(inputs).shape[:2]
+    images, width = labels_of("y_pred", inputs).shape[:2]
     step = max(detections // max(width, 1) // 16, 1) * 16  # slices at multiples of 16 stay aligned, and so are views
     starts = range(0, images, step) if images > step else []
     return [{key: value[start : start + step] for key, value in inputs.items()} for start in starts]
 
 
-def _predicted_rows(inputs: Inputs) -> tf.Tensor:
-    return inputs["y_pred" if "y_pred" in inputs else "y_pred.labels"]
+def labels_of(argument: str, inputs: Inputs) -> tf.Tensor:
+    """The tensor that holds the labels of "y_true" or "y_pred". It starts with the axes of images and of rows."""
+    return inputs[argument if argument in inputs else f"{argument}.labels"]
+
+
+def row_entries(argument: str, inputs: Inputs, geometry: Geometry) -> dict[str, tf.Tensor]:
+    """The entries of one side that have a value for each row, under their own keys, or else the one "packed"."""
+    if argument in inputs:
+        return {"packed": inputs[argument]}
+    axes = axes_of(geometry)
+    per_row = (key for key in inputs if key.startswith(f"{argument}.") and axes[key][1:2] == axes[argument][1:2])
+    return {key.partition(".")[2]: inputs[key] for key in per_row}
 
 
 def entries(argument: str, value: Any, geometry: Geometry) -> dict[str, Any]:

@@ -18,8 +18,7 @@ from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.settings import Settings, positive_integer
 from keras_coco_metrics.core.shapes import Shapes, flat
 from keras_coco_metrics.metrics.faults import Check
-from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, Inputs, padded_shape
-from keras_coco_metrics.metrics.keys import axes_of
+from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, Inputs, padded_shape, row_entries
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,9 +157,8 @@ def _rows(
     argument: str, inputs: Inputs, images: PerImage, options: InputOptions, shapes: Shapes
 ) -> tuple[TensorRows, tf.Tensor]:
     """One side with a row for each object or detection, and each row's image."""
-    axes, names, whole = axes_of(options.geometry), packed.ROW_COLUMNS[argument], inputs.get(argument)
-    per_row = (key for key in inputs if key.startswith(f"{argument}.") and axes[key][1:2] == axes[argument][1:2])
-    given = {key.partition(".")[2]: inputs[key] for key in per_row}
+    names, given = packed.ROW_COLUMNS[argument], row_entries(argument, inputs, options.geometry)
+    whole = given.get("packed")
     bulky = {key: given.pop(key) for key in options.geometry.bulky}
     labels = tf.cast(given.pop("labels") if whole is None else whole[:, :, names.index("labels")], tf.float64)
     width = tf.shape(labels)[1]
@@ -170,7 +168,6 @@ def _rows(
         within = tf.range(width) < tf.cast(inputs[f"{argument}.num_detections"], tf.int32)[:, None]
         labels = tf.where(within, labels, np.float64(-1))
 
-    given = given if whole is None else {"packed": whole}
     labels, row = flat(labels), tf.range(tf.size(labels))
     columns = [tf.reshape(value, tf.concat([[tf.size(row)], tf.shape(value)[2:]], axis=0)) for value in given.values()]
     if argument == "y_true":  # mostly padding, which need not be converted

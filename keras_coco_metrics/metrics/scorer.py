@@ -30,6 +30,7 @@ from keras_coco_metrics.metrics.inputs import (
     slices,
 )
 from keras_coco_metrics.metrics.locking import StateLock
+from keras_coco_metrics.metrics.queueing import Queue
 from keras_coco_metrics.metrics.reading import InputOptions, read_batch
 from keras_coco_metrics.metrics.store import Store
 
@@ -38,7 +39,7 @@ from keras_coco_metrics.metrics.store import Store
 ALWAYS_EXACT = 10_000
 RENEWAL_FACTOR = 4
 # A larger batch is scored in slices, whose temporary tensors stay small enough for the allocator to reuse.
-SLICE_DETECTIONS = 2**19
+SLICE_DETECTIONS = 2**18
 
 
 class CompiledUpdate(NamedTuple):
@@ -67,17 +68,38 @@ class Scorer:
         self._xla_figures_function = compiled_figures_function(settings.rules, self.result_tables)
         self._reset_function = SharedFunction(reset_state, (), self.store, lambda store, nothing: (store, nothing))
         self.result_function = summary_function(settings.rules, self.result_tables)
+        self._queue = Queue(reading, self.match_tables.class_ids, self.store.backlog, self._score)
 
     def update(self, inputs: Inputs) -> None:
         distribution.once_for_all_replicas(self._update, inputs)
 
     def reset(self) -> None:
-        self.lock.run(self.store.reset if in_xla() else lambda: self._reset_function(()))
+        def reset() -> None:
+            self._queue.forget()
+            self.store.reset() if in_xla() else self._reset_function(())
+
+        self.lock.run(reset)
+
+    def flush(self) -> None:
+        """Scores the images that wait. Whatever reads or adds to the tally calls this first."""
+        if in_xla():
+            self.stop_queueing()  # a compiled step cannot empty the queue
+        else:
+            self.lock.run(self._queue.flush)
+
+    def stop_queueing(self) -> None:
+        with tf.init_scope():
+            self.lock.run(self._queue.close)
+
+    def variables(self) -> list[tf.Variable]:
+        """They hold the whole state."""
+        return [*tf.nest.flatten(self.store), *self.lock.run(self._queue.variables)]
 
     def add(self, shards: list[Tally]) -> None:
         """Appends other metrics' tallies, unless an image would be counted twice."""
 
         def add() -> None:
+            self.flush()
             with on_cpu():
                 faults.assert_none([faults.counted_twice([self.store.read(), *shards])])
             for shard in shards:
@@ -90,7 +112,12 @@ class Scorer:
 
     def tally(self, all_workers: bool = True) -> Tally:
         """Everything scored so far. Raises for a fault that a compiled step recorded, or if it ran out of room."""
-        tally, record = self.lock.run(lambda: (self.store.read(), self.store.faults.read_value()))
+
+        def read() -> tuple[Tally, tf.Tensor]:
+            self.flush()
+            return self.store.read(), self.store.faults.read_value()
+
+        tally, record = self.lock.run(read)
         checks = []
         if all_workers and self._strategy is not None:
             differ = distribution.settings_differ(self._strategy, self.settings_record())
@@ -136,24 +163,34 @@ class Scorer:
 
     def running_figures(self) -> tf.Tensor:
         """Cheap on every step: exact for the first batch and for small logs, then lagging. For this worker only."""
-        store, size = self.store, None
-        lengths, renewed_at = store.tally.lengths.read_value(), store.running_at.read_value()
-        logged = lengths[DETECTIONS]
-        if in_xla():
-            size, due = self._compiled_running_size(lengths)
-        else:
-            due = (logged <= ALWAYS_EXACT) | (logged >= renewed_at * RENEWAL_FACTOR)
-
-        def renew() -> tf.Tensor:
-            figures = self.summary(store.read()).figures if size is None else self._compiled_figures([size])
-            store.running.assign(figures, read_value=False)
-            store.running_at.assign(logged, read_value=False)
-            return figures
+        store = self.store
 
         def keep() -> tf.Tensor:
-            return tf.where(renewed_at > 0, store.running.read_value(), np.float64(-1))
+            return tf.where(store.running_at > 0, store.running.read_value(), np.float64(-1))
 
-        return self._unless_faulty(tf.cond(due, renew, keep) if self.options.precision else renew())
+        def renew_if_due() -> tf.Tensor:
+            self.flush()
+            lengths, size = store.tally.lengths.read_value(), None
+            if in_xla():
+                size, due = self._compiled_running_size(lengths)
+            else:
+                due = self._is_due(waiting=0)
+            return tf.cond(due, lambda: renew(size), keep) if self.options.precision else renew(size)
+
+        def renew(size: Sizes | None) -> tf.Tensor:
+            figures = self.summary(store.read()).figures if size is None else self._compiled_figures([size])
+            store.running.assign(figures, read_value=False)
+            store.running_at.assign(store.tally.lengths[DETECTIONS], read_value=False)
+            return figures
+
+        if in_xla() or not self.options.precision:  # recall is cheap, and always exact
+            return self._unless_faulty(renew_if_due())
+        return self._unless_faulty(tf.cond(self._is_due(self._queue.rows()), renew_if_due, keep))
+
+    def _is_due(self, waiting: tf.Tensor | int) -> tf.Tensor:
+        """Whether to renew the running figures, if so many `waiting` detections were logged."""
+        logged = self.store.tally.lengths[DETECTIONS]
+        return (logged <= ALWAYS_EXACT) | (logged + waiting >= self.store.running_at * RENEWAL_FACTOR)
 
     def _compiled_running_size(self, lengths: tf.Tensor) -> tuple[Sizes, tf.Tensor]:
         """The one size of log to compile for, since each costs seconds, and whether a renewal is due.
@@ -173,9 +210,9 @@ class Scorer:
             for inputs in batches:
                 self._update_in_xla(never_empty(inputs, self.settings.geometry))
         else:
-            self.lock.run(lambda: self._update_in_graph(batches), inputs=batches)
+            self.lock.run(lambda: self._queue.add(batches), inputs=batches)
 
-    def _update_in_graph(self, batches: list[Inputs]) -> None:
+    def _score(self, batches: list[Inputs]) -> None:
         form = (len(batches), form_of(batches[0]))
         if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
             with self.store.undone_on_error():
@@ -192,6 +229,7 @@ class Scorer:
 
     def _reserve(self, with_images: bool, batch: int | None = None) -> None:
         """One `batch` of that many detections fits in any case."""
+        self.flush()
         if self.options.precision or with_images:
             images, *others = capacities.rooms_for(self.capacity)
             self.store.reserve([images, *(max(room, batch or 0) for room in others)])
@@ -220,6 +258,8 @@ def update_state(
             tally = counting.count(batch, tables, options, DYNAMIC)
         with tf.name_scope("store"), tf.control_dependencies([accepted]):
             store.append(tally)
+    with tf.name_scope("store"), tf.control_dependencies([accepted]):
+        store.backlog.assign(tf.zeros_like(store.backlog), read_value=False)  # nothing waits once a batch is scored
 
 
 def update_state_in_xla(

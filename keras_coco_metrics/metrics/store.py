@@ -11,13 +11,14 @@ from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
 from keras_coco_metrics.core.tally import IMAGES, KINDS, LENGTH_OF, ImageRows, Tally
 from keras_coco_metrics.core.tensorflow_internals import in_xla, plain_variable, read_without_copy
-from keras_coco_metrics.core.tracing import any_size, current_shape, fixed_width, with_paths
+from keras_coco_metrics.core.tracing import any_size, current_shape, with_paths
 from keras_coco_metrics.metrics import capacity, faults, repeats
 
 
 class Store(NamedTuple):
     tally: Tally  # of variables
     seen: tf.Variable  # the table of `repeats`, with every fingerprint in the log of images
+    backlog: tf.Variable  # [4] int64: see `buffers.Backlog`
     faults: tf.Variable  # see `faults.as_record`
     running: tf.Variable  # [figures] float64: the last running figures
     running_at: tf.Variable  # [] int64: the logged detections behind them
@@ -26,10 +27,10 @@ class Store(NamedTuple):
     @classmethod
     def create(cls, empty: Tally, figures: int) -> "Store":
         seen, running = repeats.cleared(0), tf.zeros([figures], tf.float64)
-        values = cls(empty, seen, tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64), tf.constant(False))
-        specs = cls(
-            empty.specs(), any_size(seen), fixed_width(values.faults), any_size(running), *[tf.TensorSpec([])] * 2
-        )
+        others = [tf.zeros([4], tf.int64), tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64)]
+        values = cls(empty, seen, *others, tf.constant(False))
+        fixed = tf.nest.map_structure(tf.TensorSpec.from_tensor, values)
+        specs = fixed._replace(tally=empty.specs(), seen=any_size(seen), running=any_size(running))
         leaves = [
             plain_variable(value, spec.shape, str(path[-1]))
             for (path, value), spec in zip(with_paths(values), tf.nest.flatten(specs), strict=True)
@@ -38,7 +39,7 @@ class Store(NamedTuple):
 
     def reset(self) -> None:
         """The logs keep their room, which a compiled step relies on."""
-        for variable in (*self._counters(), self.seen, self.running, self.running_at):
+        for variable in (*self._counters(), self.seen, self.backlog, self.running, self.running_at):
             _clear(variable)
         self.faults.assign(faults.NO_FAULTS)
 

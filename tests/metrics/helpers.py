@@ -35,7 +35,7 @@ def figures_in(logs, prefix=""):
 
 
 def state_of(metric):
-    return [variable.numpy().tolist() for variable in metric.variables]
+    return [variable.numpy().tobytes() for variable in metric.variables]
 
 
 def replayed(scene, batch_size=4, widths=WIDTHS):

@@ -61,14 +61,14 @@ def state_on_another_device():
 
     tf.random.set_seed(0)
     tf.config.experimental.enable_op_determinism()
-    devices = {op: set() for op in ("Bincount", "Unique", "TopKV2", "Einsum")}
+    devices = {op: set() for op in ("Bincount", "Unique", "TopKV2", "PopulationCount")}
     with tf.device("CPU:1"), context.collect_graphs(optimized=True) as graphs:
         metric, masks = coco_metrics(confusion=True), mask_scene(0)
         outcome = {
             "eager": metric(*SCENE.dicts())["AP"],
             "evaluate": compiled(Replay(), metric).evaluate(replayed(SCENE, 13), verbose=0, return_dict=True)["AP"],
             "files": kcm.evaluate(*SCENE.files()).summary["AP"],
-            "state": sorted({variable.device[-5:] for variable in metric.variables}),
+            "state": sorted({variable.device[-5:] for variable in tf.nest.flatten(metric._scorer.store)}),
         }
         metric.report().to_dict(full=True)
         kcm.COCORecall(masks.class_ids, "xywh", iou_type="segm")(*masks.dicts())

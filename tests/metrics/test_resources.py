@@ -18,7 +18,8 @@ def outcome_of(program):
 def test_matching_runs_on_the_cpu_wherever_the_state_is():
     outcome = outcome_of("state_on_another_device")
     assert outcome["state"] == ["CPU:1"]
-    assert outcome["devices"] == {"Bincount": ["CPU:0"], "Unique": ["CPU:0"], "TopKV2": ["CPU:0"], "Einsum": ["CPU:1"]}
+    assert "CPU:1" in outcome["devices"].pop("PopulationCount")  # masks are packed where they are
+    assert outcome["devices"] == {"Bincount": ["CPU:0"], "Unique": ["CPU:0"], "TopKV2": ["CPU:0"]}
     for name in ("eager", "evaluate", "files"):
         assert_figures(outcome[name], expected()["AP"])
 

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.boxes import Boxes
+from keras_coco_metrics.core.defaults import POSE_SHARE_OF_BOX
 from keras_coco_metrics.core.geometries.geometry import Axes, FileBatch, Geometry, Measures, TensorRows, sized_by_boxes
-from keras_coco_metrics.core.overlap import Overlap
+from keras_coco_metrics.core.overlap import Overlap, in_chunks
 
 # The division by ten gives pycocotools' values to the last bit.
 SIGMAS = (
@@ -41,7 +42,7 @@ class KeypointGeometry(Geometry):
     def measure_objects(self, rows: TensorRows) -> Measures:
         measures = self.measure_detections(rows)
         points = tf.concat([measures.shapes, rows.fields["keypoints"][:, :, 2:]], axis=2)
-        return measures._replace(shapes=(points, rows.boxes))
+        return measures._replace(area=measures.area * POSE_SHARE_OF_BOX, shapes=(points, rows.boxes))
 
     def measure_detections(self, rows: TensorRows) -> Measures:
         points = rows.fields["keypoints"][:, :, :2]
@@ -63,12 +64,14 @@ class KeypointGeometry(Geometry):
 
     def overlap_in_files(self, batch: FileBatch, covers: tf.Tensor) -> Overlap:
         truth, found = (
-            side.columns.keypoints[side.rows].reshape(len(side.rows), len(self.sigmas), 3)
+            side.columns.keypoints.reshape(len(side.columns.area), len(self.sigmas), 3)
             for side in (batch.objects, batch.detections)
         )
         areas = tf.constant(batch.objects.columns.area[batch.objects.rows])
-        objects = tf.constant(truth), batch.objects.boxes()
-        return self.overlap_in_tensors(objects, tf.constant(found[:, :, :2]), areas, covers)
+        objects = tf.constant(truth[batch.objects.rows]), batch.objects.boxes()
+        return self.overlap_in_tensors(
+            objects, tf.constant(found.take(batch.detections.rows, 0))[:, :, :2], areas, covers
+        )
 
     def check_files(self, objects: Any, detections: Any, image_ids: list[Any]) -> None:
         for noun, columns in (("annotation", objects), ("result", detections)):
@@ -86,8 +89,6 @@ class KeypointGeometry(Geometry):
 
 @dataclasses.dataclass(frozen=True)
 class KeypointOverlap(Overlap):
-    pair_cost = 128
-
     objects: tf.Tensor  # [objects, points, 3] float64: x, y, visibility
     detections: tf.Tensor  # [images * M, points, 2] float64
     boxes: Boxes  # [objects]
@@ -95,6 +96,29 @@ class KeypointOverlap(Overlap):
     sigmas: tf.Tensor  # [points]
 
     def of(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
+        pairs, pair_bytes = tf.stack([objects, detections], axis=1), 16 * tf.size(self.sigmas)
+        return in_chunks(lambda some: self._similarity(*tf.unstack(some, 2, axis=1)), tf.float64, pairs, pair_bytes)
+
+    def centres(self) -> list[tf.Tensor]:
+        """The left and top of each detection's points, and then their right and bottom."""
+        axes = tf.unstack(self.detections, 2, axis=2)
+        return [edge(points, axis=1) for edge in (tf.reduce_min, tf.reduce_max) for points in axes]
+
+    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        # A mean reaches the threshold only if some point does, which is then no further than this from its target.
+        squared = -2 * tf.math.log(threshold) * (self.areas + 1) * tf.square(2 * tf.reduce_max(self.sigmas))
+        margin = tf.where(self.areas >= 0, tf.sqrt(squared) * 1.001 + 1, np.float64(np.inf))
+        labelled, lows, highs = self.objects[:, :, 2] > 0, [], []
+        for axis, (start, side) in enumerate(zip(self.boxes[:2], self.boxes[2:], strict=True)):
+            # The targets are the labelled points, or else the widened box.
+            targets = tf.concat([self.objects[:, :, axis], tf.stack([start - side, start + 2 * side], axis=1)], axis=1)
+            counted = tf.concat([labelled, *[~tf.reduce_any(labelled, axis=1, keepdims=True)] * 2], axis=1)
+            lows.append(tf.reduce_min(tf.where(counted, targets, np.float64(np.inf)), axis=1) - margin)
+            highs.append(tf.reduce_max(tf.where(counted, targets, np.float64(-np.inf)), axis=1) + margin)
+        anywhere = tf.fill(tf.shape(margin), np.float64(np.inf))
+        return [*((-anywhere, high) for high in highs), *((low, anywhere) for low in lows)]
+
+    def _similarity(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
         truth, found = tf.gather(self.objects, objects), tf.gather(self.detections, detections)
         labelled = truth[:, :, 2] > 0
         any_labelled = tf.reduce_any(labelled, axis=1, keepdims=True)

@@ -1,0 +1,43 @@
+"""Matches the batches of files eagerly at first, and in a graph once a process keeps coming back.
+
+Eager ops cost a batch about 0.15 s, and tracing costs about ten times that, once.
+"""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_coco_metrics.core import counting
+from keras_coco_metrics.core.batch import Batch, Detections, Objects
+from keras_coco_metrics.core.counting import TallyOptions
+from keras_coco_metrics.core.lanes import MatchTables
+from keras_coco_metrics.core.overlap import Overlap
+from keras_coco_metrics.core.shapes import DYNAMIC
+from keras_coco_metrics.core.tally import Tally
+from keras_coco_metrics.core.tracing import SharedFunction, any_size, on_cpu
+
+EAGER_BATCHES = 10  # of each kind that needs a trace of its own
+_batches = Counter[Hashable]()
+
+
+def count_in_files(batch: Batch, tables: MatchTables, options: TallyOptions) -> Tally:
+    kind = type(batch.overlap), options, len(tables.caps), tables.lanes_passed.shape[1]
+    _batches[kind] += 1
+    if _batches[kind] <= EAGER_BATCHES:
+        return counting.count(batch, tables, options, DYNAMIC)
+    function = SharedFunction(
+        _count, kind[:2], tables, lambda tables, given: (tables.specs(), tf.nest.map_structure(any_size, given))
+    )
+    return function((batch.objects, batch.detections, vars(batch.overlap)))
+
+
+def _count(
+    kind: type[Overlap], options: TallyOptions, tables: MatchTables, given: tuple[Objects, Detections, dict[str, Any]]
+) -> Tally:
+    objects, detections, attributes = given
+    overlap = object.__new__(kind)
+    vars(overlap).update(attributes)
+    with on_cpu():
+        return counting.count(Batch(objects, detections, overlap), tables, options, DYNAMIC)

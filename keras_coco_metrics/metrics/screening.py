@@ -1,0 +1,89 @@
+"""A quick look that passes nearly all valid batches, and no others, so that they can wait to be scored.
+
+It is no second judge: a batch that it does not pass goes through `reading.py`, which names the fault if there is one.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_coco_metrics.core import packed
+from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, row_entries
+from keras_coco_metrics.metrics.reading import InputOptions
+
+# Nothing that is computed from values within these bounds can overflow float64.
+_SMALL, _LARGE = 1e-30, 1e30
+_LABEL = packed.FULL_TRUTH.index("labels")
+
+
+class Ops(NamedTuple):
+    """What the look needs besides operators, from NumPy for eager calls and from TensorFlow for graphs."""
+
+    cast: Callable[..., Any]
+    all: Callable[..., Any]
+    max: Callable[..., Any]
+    round: Callable[..., Any]
+    minimum: Callable[..., Any]
+    nearest: Callable[..., Any]  # for each value, the first of some ascending ones that is no smaller, or the last
+
+
+NUMPY = Ops(
+    np.asarray,
+    np.ndarray.all,
+    functools.partial(np.maximum.reduce, initial=-np.inf),
+    np.rint,
+    np.minimum,
+    lambda ascending, values: ascending.take(ascending.searchsorted(values), mode="clip"),
+)
+TENSORFLOW = Ops(
+    tf.cast,
+    tf.reduce_all,
+    tf.reduce_max,
+    tf.round,
+    tf.minimum,
+    lambda ascending, values: tf.reshape(
+        tf.gather(ascending, tf.searchsorted(ascending[:-1], tf.reshape(values, [-1]))), tf.shape(values)
+    ),
+)
+
+
+def is_plainly_valid(inputs: Mapping[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Any:
+    """True only if `read_batch` finds no fault, however many rows of zeros are added."""
+    wide = {key: ops.cast(value, np.float64) for key, value in inputs.items()}
+    conditions = [abs(value) < _LARGE for key, value in wide.items() if key.startswith("y_true")]
+    conditions += [_labels_are_known(argument, wide, options, class_ids, ops) for argument in packed.ROW_COLUMNS]
+    conditions += _about_images(wide, inputs, ops)
+    return functools.reduce(operator.and_, map(ops.all, conditions))
+
+
+def _labels_are_known(argument: str, wide: dict[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Any:
+    labels = wide[argument][:, :, _LABEL] if argument in wide else wide[f"{argument}.labels"]
+    if options.ignore_other_classes:
+        return ops.round(labels) == labels
+    if options.ids_are_labels:
+        return ops.minimum(ops.round(labels), class_ids[-1]) == labels
+    entries = row_entries(argument, wide, options.geometry)
+    if argument in wide:
+        entries = {"own columns": wide[argument][:, :, : len(packed.ROW_COLUMNS[argument])]}
+    zero = [ops.all(value == 0, tuple(range(2, len(value.shape)))) for value in entries.values()]
+    return (ops.nearest(class_ids, labels) == labels) | (labels < 0) | functools.reduce(operator.and_, zero)
+
+
+def _about_images(wide: dict[str, Any], inputs: Mapping[str, Any], ops: Ops) -> Iterator[Any]:
+    if "sample_weight" in wide:
+        yield (wide["sample_weight"] == 0) | (wide["sample_weight"] == 1)
+    sizing = [wide[key] for key in ("y_true.image_size", "y_true.scale") if key in wide]
+    image_id, id_key = wide.get("y_true.image_id"), "y_true.image_id"
+    if "y_true" in wide and (width := wide["y_true"].shape[2]) > (start := len(packed.ROW_COLUMNS["y_true"])):
+        columns = ops.max(wide["y_true"][:, :, start:], 1)
+        sizing = [columns[:, : packed.IMAGE_COLUMNS.index("image_id")]]
+        if width == len(packed.FULL_TRUTH):
+            image_id, id_key = columns[:, -1], "y_true"
+            yield image_id >= 0  # or a row of zeros would change it
+    yield from (value > _SMALL for value in sizing)
+    if image_id is not None and (exact := WHOLE_NUMBERS_UP_TO.get(tf.as_dtype(inputs[id_key].dtype))):
+        yield (ops.round(image_id) == image_id) & (abs(image_id) < exact)

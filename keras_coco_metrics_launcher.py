@@ -87,11 +87,19 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         help="score a results file or a model",
         usage="%(prog)s GROUND_TRUTH DETECTIONS [options]\n"
         "       %(prog)s GROUND_TRUTH --model MODEL --images DIR [options]",
-        description="Scores COCO results, or a model, against COCO ground truth. Separate list items with commas.",
+        description="Scores results, or a model, against ground truth in COCO's, YOLO's or Pascal VOC's format."
+        " Separate list items with commas.",
     )
-    evaluate.add_argument("ground_truth", metavar="GROUND_TRUTH", help="a COCO annotation file")
+    evaluate.add_argument(
+        "ground_truth",
+        metavar="GROUND_TRUTH",
+        help="a COCO annotation file, a YOLO data.yaml, or a folder of VOC XML files",
+    )
     # With nargs="?", argparse would refuse an option between the two files.
-    evaluate.add_argument("detections", metavar="DETECTIONS", help="a COCO results file").required = False
+    evaluate.add_argument(
+        "detections", metavar="DETECTIONS", help="a COCO results file, or a folder of YOLO's or VOC's text files"
+    ).required = False
+    _add_label_options(evaluate.add_argument_group("YOLO and VOC labels").add_argument)
     _add_scoring_options(evaluate.add_argument_group("scoring").add_argument)
     _add_output_options(evaluate.add_argument_group("output").add_argument)
     add_for_model = evaluate.add_argument_group("running a model").add_argument
@@ -106,6 +114,16 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
+def _add_label_options(add: Callable[..., Any]) -> None:
+    add("--split", metavar="NAME", help="of a data.yaml (default: val); for VOC, a list of images, by name or path")
+    add(
+        "--class-names",
+        type=_items,
+        metavar="NAME,...",
+        help="for VOC, the classes in the model's order; their ids count from 1 (default: alphabetical)",
+    )
+
+
 def _add_scoring_options(add: Callable[..., Any]) -> None:
     add("--iou-type", choices=_iou_types(), default="bbox", help="what to compare (default: bbox)")
     add(
@@ -116,6 +134,7 @@ def _add_scoring_options(add: Callable[..., Any]) -> None:
     )
     add("--ignore-unknown-images", action="store_true", help="leave out results on images that the ground truth lacks")
     add("--ignore-unknown-categories", action="store_true", help="likewise for categories")
+    add("--class-offset", type=int, default=0, metavar="N", help="add this to each result's class first, such as -1")
     add("--contiguous-classes", action="store_true", help="the results number the categories from 0, in id order")
     add("--image-ids", type=_items, metavar="ID,...", help="score only these images")
     add("--category-ids", type=_items, metavar="ID,...", help="score only these categories")
@@ -143,11 +162,16 @@ def _add_output_options(add: Callable[..., Any]) -> None:
 
 
 def _add_predict_options(add: Callable[..., Any]) -> None:
-    add("source", metavar="IMAGES_OR_GROUND_TRUTH", help="a folder of images, or a COCO file with --images")
+    add(
+        "source",
+        metavar="IMAGES_OR_GROUND_TRUTH",
+        help="a folder of images, a YOLO data.yaml, or other labels with --images",
+    )
     add("--output", required=True, metavar="OUT.json", help="the results file to write")
     add("--iou-type", choices=_iou_types(), default="bbox", help="what the model predicts (default: bbox)")
     add("--sigmas", type=_numbers, metavar="X,...", help="one for each keypoint, unless there are COCO's 17")
     add("--ignore-unknown-categories", action="store_true", help="leave out labels that are no category's")
+    _add_label_options(add)
     _add_model_options(add, required=True)
 
 
@@ -195,8 +219,10 @@ def _mistake(arguments: argparse.Namespace) -> str | None:
     if (arguments.detections is None) == (arguments.model is None):
         return "give either DETECTIONS, or --model with --images"
     if arguments.model is not None:
-        if arguments.images is None:
+        if arguments.images is None and not arguments.ground_truth.lower().endswith((".yaml", ".yml")):
             return "--model needs --images"
+        if arguments.class_offset:
+            return "--class-offset is for results; for a model, use --class-numbering"
         return None
     for name in _MODEL_OPTIONS:
         if getattr(arguments, name) is not None:

@@ -65,7 +65,7 @@ def test_there_is_no_circle():
 
 @pytest.mark.parametrize(
     ("folder", "unknown"),
-    [("core", {"keras", "pycocotools", "os", "pathlib", "json"}), ("formats", {"keras", "PIL"})],
+    [("core", {"keras", "pycocotools", "os", "pathlib", "json"}), ("formats", {"keras"})],
 )
 def test_what_a_folder_knows_nothing_of(folder, unknown):
     names = {name for module in MODULES if module.startswith(f"{folder}.") for name in imported(module)}

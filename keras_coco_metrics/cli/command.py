@@ -8,6 +8,8 @@ import tensorflow as tf
 from keras_coco_metrics.cli import destinations
 from keras_coco_metrics.cli.console import tell
 from keras_coco_metrics.evaluation.from_files import evaluate
+from keras_coco_metrics.formats import folders
+from keras_coco_metrics.formats.yolo.description import is_description
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.reporting import export, text
 from keras_coco_metrics.reporting.report import Report
@@ -57,8 +59,8 @@ def _evaluate_model(arguments: Namespace) -> None:
 def _predict(arguments: Namespace) -> None:
     from keras_coco_metrics.cli import models
 
-    if tf.io.gfile.isdir(arguments.source) == (arguments.images is not None):
-        raise ValueError(f"{arguments.source}: must be a folder of images, or else a COCO file with --images.")
+    if arguments.images is None and not (tf.io.gfile.isdir(arguments.source) or is_description(arguments.source)):
+        raise ValueError(f"{arguments.source}: must be a folder of images, a YOLO data.yaml, or labels with --images.")
     models.predict(arguments)
 
 
@@ -80,9 +82,12 @@ def _check_paths(arguments: Namespace) -> None:
     if arguments.images is not None and not tf.io.gfile.isdir(arguments.images):
         raise ValueError(f"--images {arguments.images}: is not a folder.")
     outputs = given("report", "save_json", "save_csv", "save_image_csv", "save_detections", "output")
-    inputs = list(given("ground_truth", "detections", "model").values())
-    if arguments.command == "predict" and arguments.images is not None:
+    inputs = list(given("ground_truth", "detections", "split").values())
+    if arguments.command == "predict" and (arguments.images is not None or is_description(arguments.source)):
         inputs.append(arguments.source)  # not a folder of images, which may well hold the results too
+    if not any(path.lower().endswith((".txt", ".xml")) for path in outputs.values()):
+        inputs = [path for path in inputs if not folders.is_folder(path)]  # likewise for labels and predictions
+    inputs += given("model").values()
     destinations.check_files(outputs, inputs=inputs)
     if given("logdir"):
         destinations.check_folder("--logdir", arguments.logdir)

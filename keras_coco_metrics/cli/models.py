@@ -10,18 +10,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from keras_coco_metrics import data
 from keras_coco_metrics.cli.console import tell
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.data.dataset import DetectionDataset
+from keras_coco_metrics.data.label_folders import with_images_in
 from keras_coco_metrics.evaluation import saved_models
 from keras_coco_metrics.evaluation.from_models import run_model
 from keras_coco_metrics.evaluation.inference import Conventions
 from keras_coco_metrics.evaluation.scoring import score
-from keras_coco_metrics.formats import ids
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats import folders, ids
 from keras_coco_metrics.formats.coco.output import write_detections
-from keras_coco_metrics.formats.columns import DetectionColumns
+from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
+from keras_coco_metrics.formats.readers import read_ground_truth
 from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.report import Report
 
@@ -31,7 +34,7 @@ _SETTINGS = ("iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "
 def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
     """The report, and a function that saves the detections behind it."""
     settings, notes = Settings.build([0], **{name: getattr(arguments, name) for name in _SETTINGS}), list[str]()
-    truth = read_ground_truth(arguments.ground_truth, arguments.iou_type, notes=notes)
+    truth = _read(arguments.ground_truth, arguments, arguments.iou_type, notes=notes)
     chosen = {"image_ids": arguments.image_ids, "category_ids": arguments.category_ids}
 
     def load(**options: Any) -> DetectionDataset:
@@ -48,13 +51,19 @@ def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
 def predict(arguments: Namespace) -> None:
     settings, notes = Settings.build([0], arguments.iou_type, sigmas=arguments.sigmas), list[str]()
     load = functools.partial(data.from_images, arguments.source)
-    if arguments.images is not None:
-        load = functools.partial(data.from_coco, arguments.source, arguments.images)
+    if arguments.images is not None or not tf.io.gfile.isdir(arguments.source):
+        truth = _read(arguments.source, arguments, "bbox", for_scoring=False)
+        load = functools.partial(data.from_coco, truth, arguments.images)
     dataset, found = _run(arguments, load, settings, notes)
     write_detections(arguments.output, dataset.ground_truth, found, dataset.original_size)
     for note in notes:
         tell(f"Note: {note}")
     tell(f"Wrote {len(found.score):,} detections to {arguments.output}.")
+
+
+def _read(source: str, arguments: Namespace, iou_type: str, **options: Any) -> GroundTruth:
+    truth = read_ground_truth(source, iou_type, split=arguments.split, class_names=arguments.class_names, **options)
+    return with_images_in(arguments.images, truth) if folders.is_folder(source) else truth
 
 
 def _run(

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from keras_coco_metrics.data.coco_json import from_coco as from_coco
     from keras_coco_metrics.data.dataset import DetectionDataset as DetectionDataset
     from keras_coco_metrics.data.image_folder import from_images as from_images
+    from keras_coco_metrics.data.label_folders import from_voc as from_voc
+    from keras_coco_metrics.data.label_folders import from_yolo as from_yolo
     from keras_coco_metrics.data.tfds import from_tfds as from_tfds
     from keras_coco_metrics.data.transforms import flip_left_right as flip_left_right
     from keras_coco_metrics.data.transforms import random_flip_left_right as random_flip_left_right
@@ -22,6 +24,8 @@ _MODULE_OF = {
     "from_coco": "coco_json",
     "from_images": "image_folder",
     "from_tfds": "tfds",
+    "from_voc": "label_folders",
+    "from_yolo": "label_folders",
     "random_flip_left_right": "transforms",
 }
 

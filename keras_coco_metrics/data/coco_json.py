@@ -12,9 +12,10 @@ from keras_coco_metrics.data.loader import Loader
 from keras_coco_metrics.data.options import Options
 from keras_coco_metrics.data.origins import Downloader, File, Origin, Url, absolute_path
 from keras_coco_metrics.data.other_rules import warn_of_other_rules
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats.coco.ground_truth import read_coco
 from keras_coco_metrics.formats.columns import GroundTruth, Images
 from keras_coco_metrics.formats.files import is_remote
+from keras_coco_metrics.formats.regions import fields_for
 
 
 def from_coco(
@@ -75,6 +76,9 @@ def from_coco(
     )
     if (masks or keypoints) and label_format != "dict":
         raise ValueError(f'`masks` and `keypoints` need `label_format="dict"`. Received: {label_format!r}')
+    if isinstance(annotations, GroundTruth):
+        image_dir = annotations.image_dir if image_dir is None and not stream else image_dir
+        apply_exif = True if apply_exif is None and annotations.follows_exif else apply_exif
     if stream == (image_dir is not None):
         raise ValueError("Give either `image_dir`, or `stream=True` to download each image from its `coco_url`.")
     truth = _read(annotations, masks, keypoints)
@@ -89,12 +93,15 @@ def from_coco(
     return DetectionDataset(Loader(image_set, open_cache(cache, cache_limit), options.image_size), options)
 
 
+def iou_types_for(masks: bool, keypoints: bool) -> list[str]:
+    return ["bbox"] + ["segm"] * masks + ["keypoints"] * keypoints
+
+
 def _read(annotations: Any, masks: bool, keypoints: bool) -> GroundTruth:
     """The ground truth with exactly the shapes that were asked for."""
     truth = annotations
     if not isinstance(truth, GroundTruth):
-        iou_types = ["bbox"] + ["segm"] * masks + ["keypoints"] * keypoints
-        truth = read_ground_truth(annotations, iou_types, for_scoring=False)
+        truth = read_coco(annotations, fields_for(iou_types_for(masks, keypoints)), None, for_scoring=False)
     objects = replace(
         truth.objects,
         masks=truth.objects.masks if masks else None,

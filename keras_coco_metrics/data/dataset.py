@@ -1,4 +1,4 @@
-"""The dataset that `from_coco`, `from_tfds` and `from_images` return."""
+"""The dataset that `from_coco` and the other builders return."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

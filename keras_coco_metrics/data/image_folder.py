@@ -1,8 +1,6 @@
 """A dataset from a folder of images that have no labels."""
 
 import os
-from collections.abc import Iterator
-from pathlib import PurePath
 
 import numpy as np
 import tensorflow as tf
@@ -10,12 +8,15 @@ import tensorflow as tf
 from keras_coco_metrics.data.cache import open_cache
 from keras_coco_metrics.data.dataset import DetectionDataset
 from keras_coco_metrics.data.image_set import ImageSet, ids_for_float32
-from keras_coco_metrics.data.images import EXTENSIONS, Size
+from keras_coco_metrics.data.images import Size
 from keras_coco_metrics.data.loader import Loader
 from keras_coco_metrics.data.options import Options
 from keras_coco_metrics.data.origins import File, Origin, absolute_path
+from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.columns import GroundTruth, Images, ObjectColumns
 from keras_coco_metrics.formats.files import as_os_errors, is_remote
+from keras_coco_metrics.formats.image_headers import EXTENSIONS
+from keras_coco_metrics.formats.naming import images_named
 
 
 def from_images(
@@ -72,34 +73,21 @@ def from_images(
     return DetectionDataset(Loader(image_set, open_cache(cache, cache_limit), options.image_size), options)
 
 
-def _list_images(folder: str) -> Images:
+def image_names(folder: str, argument: str) -> list[str]:
+    """Of the images in a folder and its subfolders, relative to it, and sorted."""
     with as_os_errors(folder):
         if not tf.io.gfile.isdir(folder):
-            raise ValueError(f"`folder` must be a folder of images. Received: {folder!r}, which is not a folder")
-        names = sorted(_image_names(folder))
+            raise ValueError(f"`{argument}` must be a folder of images. Received: {folder!r}, which is not a folder")
+        names = folders.files_in(folder, EXTENSIONS, tf.io.gfile.walk if is_remote(folder) else None)
     if not names:
         raise ValueError(f"{folder} and its subfolders hold no image: no file name ends in {', '.join(EXTENSIONS)}.")
-    stems = [PurePath(name).stem for name in names]
-    numbered = {int(stem): name for stem, name in zip(stems, names, strict=True) if stem.isascii() and stem.isdigit()}
-    ids: list[int] | list[str] = names
-    if len(numbered) == len(names):
-        ids = numbers = sorted(numbered)
-        names = [numbered[number] for number in numbers]
-    return Images(ids, np.zeros((len(ids), 2), np.int64), names, [""] * len(ids))
+    return names
 
 
-def _image_names(folder: str) -> Iterator[str]:
-    walk = tf.io.gfile.walk if is_remote(folder) else os.walk
-    for parent, _, files in walk(folder, onerror=_raise):
-        for file in files:
-            path = PurePath(os.path.relpath(os.path.join(parent, file), folder))
-            if path.suffix.lower() in EXTENSIONS and not any(part.startswith(".") for part in path.parts):
-                yield path.as_posix()
-
-
-def _raise(error: Exception) -> None:
-    """A walk would otherwise pass over a folder that it cannot read, and the images in it."""
-    raise error
+def _list_images(folder: str) -> Images:
+    names = image_names(folder, "folder")
+    ids, order = images_named(names, names)
+    return Images(ids, np.zeros((len(ids), 2), np.int64), [names[row] for row in order], [""] * len(ids))
 
 
 def _no_objects() -> ObjectColumns:

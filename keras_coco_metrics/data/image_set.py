@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from keras_coco_metrics.data.origins import Origin
-from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, take
-from keras_coco_metrics.formats.selection import select
+from keras_coco_metrics.formats.columns import GroundTruth
+from keras_coco_metrics.formats.selection import select_truth
 
 MAX_IMAGES = 2**24  # float32 holds every whole number below this
 
@@ -51,9 +51,7 @@ class ImageSet:
         return ids if ids.dtype == np.int64 else self.packed_ids
 
     def select(self, image_ids: Iterable[Any] | None, category_ids: Iterable[int] | None) -> "ImageSet":
-        shapes = take(self.truth.objects, np.arange(0))
-        nothing = DetectionColumns(shapes.image, shapes.label, shapes.box, shapes.area, None, None, score=np.zeros(0))
-        truth, _ = select(self.truth, nothing, image_ids=image_ids, category_ids=category_ids)
+        truth = select_truth(self.truth, image_ids=image_ids, category_ids=category_ids)
         row_of = {image_id: row for row, image_id in enumerate(self.truth.images.ids)}
         rows = [row_of[image_id] for image_id in truth.images.ids]
         return replace(self, truth=truth, origins=[self.origins[row] for row in rows], packed_ids=self.packed_ids[rows])

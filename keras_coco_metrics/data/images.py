@@ -7,21 +7,19 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from keras_coco_metrics.data.cache import Arrays
+from keras_coco_metrics.formats.image_headers import FORMATS, QUARTER_TURNED
 
 Size = tuple[int, int]  # height, width
 
-EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _TURNED = range(2, 9)  # the EXIF orientations other than upright
-_QUARTER_TURNED = range(5, 9)  # those that swap height and width
 
 
 def decode(encoded: bytes, annotated_size: Size, image_size: Size, apply_exif: bool | None, name: str) -> Arrays:
     """The RGB pixels, as large as fits `image_size`, with the `original_size` that the annotations refer to."""
     try:
-        picture: Image.Image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
+        picture: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
     except UnidentifiedImageError:
-        raise ValueError(f"its {len(encoded):,} bytes are none of {', '.join(_FORMATS)}") from None
+        raise ValueError(f"its {len(encoded):,} bytes are none of {', '.join(FORMATS)}") from None
     if _exif_says_turn(picture, annotated_size, name) if apply_exif is None else apply_exif:
         picture = ImageOps.exif_transpose(picture)
     size = picture.height, picture.width
@@ -39,7 +37,7 @@ def _exif_says_turn(picture: Image.Image, annotated_size: Size, name: str) -> bo
     orientation = picture.getexif().get(ExifTags.Base.Orientation)
     if orientation not in _TURNED:
         return False
-    if orientation in _QUARTER_TURNED and all(annotated_size) and picture.height != picture.width:
+    if orientation in QUARTER_TURNED and all(annotated_size) and picture.height != picture.width:
         return annotated_size == (picture.width, picture.height)
     warnings.warn(
         f"The EXIF tag of {name} turns it, and its annotated size does not show whether it was labelled turned. "

@@ -1,7 +1,7 @@
 """The `params` of `COCOeval`, and scoring two `COCO` objects as they ask."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from keras_coco_metrics.core.settings import Settings, area_range
 from keras_coco_metrics.evaluation.scoring import score
 from keras_coco_metrics.formats import ids
 from keras_coco_metrics.formats.coco.api_objects import records_of, records_within
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
-from keras_coco_metrics.formats.coco.parsing import JsonInput
-from keras_coco_metrics.formats.coco.results import read_detections
+from keras_coco_metrics.formats.parsing import JsonInput
+from keras_coco_metrics.formats.readers import read_detections, read_ground_truth
 from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.findings import Curves
 from keras_coco_metrics.reporting.report import Report
@@ -111,7 +110,9 @@ class ScoringRequest:
             JsonInput("cocoGt", given=document, numbers=object_numbers), iou_type, notes=notes, for_scoring=False
         )
         source = JsonInput("cocoDt", given=found, numbers=found_numbers, from_coco_object=True)
-        detections = read_detections(source, columns, iou_type, notes=notes)
+        # pycocotools goes by ids alone.
+        nameless = replace(columns.images, file_names=[""] * len(columns.images.ids))
+        detections = read_detections(source, replace(columns, images=nameless), iou_type, notes=notes)
         if columns.rules != "coco":
             notes.append("cocoGt: is an LVIS file, but is scored by COCO's rules, as in pycocotools.")
         if self.pooled:

@@ -1,12 +1,12 @@
-"""`kcm.evaluate`: reads two files, and scores their columns."""
+"""`kcm.evaluate`: reads labels and results, and scores their columns."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.evaluation.scoring import score
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
-from keras_coco_metrics.formats.coco.results import read_detections
+from keras_coco_metrics.formats.readers import read_detections, read_ground_truth
 from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.report import Report
 
@@ -19,6 +19,9 @@ def evaluate(
     ignore_unknown_images: bool = False,
     ignore_unknown_categories: bool = False,
     *,
+    split: str | os.PathLike[str] | None = None,
+    class_names: Iterable[str] | None = None,
+    class_offset: int = 0,
     contiguous_classes: bool = False,
     image_ids: Iterable[int | str] | None = None,
     category_ids: Iterable[int | str] | None = None,
@@ -28,16 +31,22 @@ def evaluate(
     area_ranges: Mapping[str, Iterable[float]] | None = None,
     sigmas: Iterable[float] | None = None,
 ) -> Report:
-    """Scores COCO results against COCO ground truth.
+    """Scores results against ground truth, each in COCO's, YOLO's or Pascal VOC's format.
 
     Args:
-        ground_truth: A path, the loaded dict or a pycocotools `COCO` object. It is left unchanged.
-        detections: A path, the loaded list or the `COCO` object from `loadRes`, likewise. Or, for boxes, an N x 7
-            array of image id, x, y, width, height, score and category id.
+        ground_truth: The path of a COCO file, of a YOLO `data.yaml` or of a folder of VOC's XML files. Or the loaded
+            COCO dict, or a pycocotools `COCO` object, which is left unchanged.
+        detections: The path of a COCO results file, or of a folder of YOLO predictions or of the VOC devkit's files.
+            Or the loaded list, or the `COCO` object from `loadRes`. Or, for boxes, an N x 7 array of image id, x, y,
+            width, height, score and category id.
         iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
         max_detections: For each image and class, by default `(1, 10, 100)`. One number replaces the largest.
         ignore_unknown_images: Leave out results on images that the ground truth lacks, instead of raising an error.
         ignore_unknown_categories: Likewise for categories.
+        split: For YOLO, an entry of the `data.yaml`, by default `"val"`. For VOC, the path of a list of images, or the
+            name of one in `ImageSets/Main`.
+        class_names: For VOC, the classes in the order of their ids, which count from 1. By default alphabetical.
+        class_offset: Added to each result's class first, such as -1 for results that count from 1 and labels from 0.
         contiguous_classes: The results number the categories from 0, in sorted id order.
         image_ids: Score only these images.
         category_ids: Score only these categories.
@@ -53,7 +62,7 @@ def evaluate(
     """
     settings = Settings.build([0], iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas)
     notes: list[str] = []
-    truth = read_ground_truth(ground_truth, iou_type, notes=notes)
+    truth = read_ground_truth(ground_truth, iou_type, split=split, class_names=class_names, notes=notes)
     found = read_detections(
         detections,
         truth,
@@ -61,6 +70,7 @@ def evaluate(
         ignore_unknown_images=ignore_unknown_images,
         ignore_unknown_categories=ignore_unknown_categories,
         contiguous_classes=contiguous_classes,
+        class_offset=class_offset,
         notes=notes,
     )
     truth, found = select(truth, found, image_ids=image_ids, category_ids=category_ids, class_agnostic=class_agnostic)

@@ -101,6 +101,11 @@ def detect(
             progress.update(done)
     assert gatherer is not None  # no dataset is empty
     found = joined(parts)
+    if gatherer.left_out and not len(found.score):
+        raise ValueError(
+            f"None of the model's labels is {_span(class_ids)}, so no detection is left. Is `class_numbering` "
+            "(--class-numbering) right, and is the model for this dataset?"
+        )
     if gatherer.left_out:
         notes.append(
             f"{gatherer.left_out:,} of the detections are left out because their labels are not {_span(class_ids)}."

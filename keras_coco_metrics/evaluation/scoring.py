@@ -44,6 +44,7 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
             findings,
             class_ids=truth.category_ids,
             image_ids=truth.images.ids,
+            image_dir=truth.image_dir,
             confusions=functools.partial(_confusions, truth, detections, settings, tables),
             scene=functools.partial(scene_of, truth, detections, settings, truth.images.ids),
         )

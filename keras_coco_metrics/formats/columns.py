@@ -52,6 +52,10 @@ class GroundTruth:
     category_names: list[str]
     objects: ObjectColumns
     rules: str = "coco"  # of the benchmark that the file was made for: "coco" or "lvis"
+    points: int = 0  # the keypoints of a pose, if the files declare them
+    has_own_category_ids: bool = True  # false if the files only name their classes, and a reader has numbered them
+    image_dir: str | None = None  # the local folder that the file names start from, if the files tell
+    follows_exif: bool = False  # the labels are known to be of photos that are turned as their EXIF tags say
 
 
 def joined(parts: list[Columns]) -> Columns:

@@ -8,7 +8,8 @@ from pycocotools import mask as coco_mask
 from keras_coco_metrics.core.geometries.geometry import SharedPixels
 from keras_coco_metrics.core.lanes import HIGHEST_THRESHOLD
 from keras_coco_metrics.formats import rle
-from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
+from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, RecordColumns, take
+from keras_coco_metrics.formats.cores import on_all_cores
 
 Mask = str | list[list[float]]  # compressed RLE counts or polygons, at the image's size, which a reader has checked
 
@@ -26,28 +27,33 @@ def shared_pixels(
     objects, sizes = truth.objects, truth.images.sizes
     if objects.masks is None or detections.masks is None:
         raise ValueError("Masks were not read. Read the ground truth and the detections for scoring masks.")
-    object_counts = rasterise(objects.masks, sizes[objects.image])
-    detection_counts = rasterise(detections.masks, sizes[detections.image])
+
+    def group(columns: RecordColumns) -> np.ndarray:
+        return columns.image if across_classes else columns.image * np.int64(len(truth.category_ids)) + columns.label
+
+    # Polygons are costly to rasterise, so an object that no detection could take is left out.
+    in_play = np.flatnonzero(np.isin(group(objects), group(detections)))
+    object_counts = rasterise(objects.masks[in_play], sizes[objects.image[in_play]])
+    objects, detection_counts = take(objects, in_play), rasterise(detections.masks, sizes[detections.image])
     object_measures, detection_measures = measure(object_counts, sizes[objects.image]), detections.mask_measures
     if detection_measures is None:
         detection_measures = measure(detection_counts, sizes[detections.image])
 
-    def group(image: np.ndarray, label: np.ndarray) -> np.ndarray:
-        return image if across_classes else image.astype(np.int64) * len(truth.category_ids) + label
-
     found = [np.empty((2, 0), np.int64)]
-    groups = group(objects.image, objects.label), group(detections.image, detections.label)
-    for pairs in _neighbours(*groups, object_measures, detection_measures):
+    for pairs in _neighbours(group(objects), group(detections), object_measures, detection_measures):
         best = _best_iou(object_measures[pairs[0]], detection_measures[pairs[1]], objects.crowd[pairs[0]])
         found.append(pairs[:, (best > 0) & (best >= min(min_iou, HIGHEST_THRESHOLD))])
     object_row, detection_row = np.concatenate(found, axis=1)
 
     these, those = detection_counts[detection_row], object_counts[object_row]
     shared = np.empty(len(these), np.int64)
-    for rows in rle.batches(rle.text_lengths(these) + rle.text_lengths(those)):
+
+    def intersect(rows: slice) -> None:
         shared[rows] = rle.intersections(rle.expand(these[rows]), rle.expand(those[rows]))
+
+    on_all_cores(intersect, rle.batches(rle.text_lengths(these) + rle.text_lengths(those)))
     return SharedPixels(
-        object_row,
+        in_play[object_row],
         detection_row,
         shared,
         object_measures[object_row, 4].astype(np.int64),
@@ -58,10 +64,13 @@ def shared_pixels(
 def measure(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """[masks, 5]: the box and the pixel count of each RLE mask. Raises ValueError if any counts are malformed."""
     measures = np.empty((len(counts), 5))
-    for rows in rle.batches(rle.text_lengths(counts)):
+
+    def measure_some(rows: slice) -> None:
         measures[rows, 4] = rle.count_pixels(counts[rows], sizes[rows])
         masks = zip(counts[rows], *sizes[rows].T.tolist(), strict=True)
         measures[rows, :4] = coco_mask.toBbox([{"size": (h, w), "counts": text} for text, h, w in masks])
+
+    on_all_cores(measure_some, rle.batches(rle.text_lengths(counts)))
     return measures
 
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BATCH_CHARACTERS = 2**17
+_BATCH_CHARACTERS = 2**18
 _MAX_DIGITS = 6  # enough for any run of a mask of the largest allowed size
 
 
 class Runs(NamedTuple):
     """Masks laid end to end, column by column. Each step is a run of background, then one of foreground."""
 
-    background: np.ndarray  # [steps] int64
-    foreground: np.ndarray  # [steps] int64
+    background: np.ndarray  # [steps] int32
+    foreground: np.ndarray  # [steps] int32
     first: np.ndarray  # [masks] each mask's first step
 
     def lengths(self) -> np.ndarray:
@@ -27,7 +27,7 @@ class Runs(NamedTuple):
 
     def per_mask(self, values: np.ndarray) -> np.ndarray:
         """Sums one value per step into one per mask."""
-        return np.add.reduceat(values, self.first)
+        return np.add.reduceat(values, self.first, dtype=np.result_type(values, np.int64))
 
 
 def batches(costs: np.ndarray, budget: int = _BATCH_CHARACTERS) -> Iterator[slice]:
@@ -61,10 +61,10 @@ def expand(counts: Sequence[str] | np.ndarray) -> Runs:
 def count_pixels(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Each mask's foreground pixels. Raises ValueError if any is malformed or does not fill its size."""
     runs, totals = expand(counts), sizes[:, 0] * sizes[:, 1]
-    lengths = runs.background + runs.foreground
-    if lengths.max() > totals.max() or (runs.per_mask(lengths) != totals).any():
+    pixels = runs.per_mask(runs.foreground)
+    if (runs.per_mask(runs.background) + pixels != totals).any():
         raise ValueError("its runs do not add up to the mask's size")
-    return runs.per_mask(runs.foreground)
+    return pixels
 
 
 def intersections(these: Runs, those: Runs) -> np.ndarray:
@@ -91,7 +91,7 @@ def _numbers(counts: Sequence[str] | np.ndarray) -> tuple[np.ndarray, np.ndarray
         raise ValueError("it ends in the middle of a number")
 
     last = np.flatnonzero(~continues)
-    numbers = ((digits[last] ^ 16).view(np.int8) - 16).astype(np.int64)
+    numbers = ((digits[last] ^ 16).view(np.int8) - 16).astype(np.int32)
     longer = np.flatnonzero(continues[last - 1])
     for place in range(1, _MAX_DIGITS):
         at = last[longer] - place
@@ -103,6 +103,9 @@ def _numbers(counts: Sequence[str] | np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _running_sums(values: np.ndarray, restarts: np.ndarray) -> np.ndarray:
-    """Cumulative sums that begin again at each of `restarts`. Overwrites `values`."""
-    values[restarts[1:]] -= np.add.reduceat(values, restarts)[:-1]
-    return np.cumsum(values)
+    """Cumulative sums that begin again at each of `restarts`. Overwrites `values`.
+
+    Wrapping around does no harm: a run is negative or too long before any sum leaves int32.
+    """
+    values[restarts[1:]] -= np.add.reduceat(values, restarts, dtype=values.dtype)[:-1]
+    return np.cumsum(values, dtype=values.dtype)

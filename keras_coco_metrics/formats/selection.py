@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -41,7 +41,8 @@ def select(
             shapes = replace(shapes, label=np.zeros_like(shapes.label))
         return shapes
 
-    narrowed = GroundTruth(
+    narrowed = replace(
+        truth,
         images=Images(
             ids=[truth.images.ids[row] for row in images],  # type: ignore[arg-type]
             sizes=truth.images.sizes[images],
@@ -53,6 +54,14 @@ def select(
         objects=narrow(truth.objects),
     )
     return narrowed, narrow(detections)
+
+
+def select_truth(truth: GroundTruth, **chosen: Any) -> GroundTruth:
+    """`select`, where there are no detections."""
+    none = take(truth.objects, np.arange(0))
+    return select(
+        truth, DetectionColumns(none.image, none.label, none.box, none.area, None, None, none.area), **chosen
+    )[0]
 
 
 def _chosen(wanted: Iterable[ids.Id] | None, known: Sequence[ids.Id], argument: str) -> list[int]:

@@ -5,7 +5,7 @@ so any other is still refused by the call that brought it. Batches that wait are
 of zeros, which count for nothing.
 
 Eager calls keep their batches in a list, which takes a fraction of the time that running any graph does. A graph cannot
-see that list. So once one has been traced, the batches of graphs wait in `buffers.py`'s variables, and eager ones do not.
+see that list. So once one has been traced, graphs' batches wait in `buffers.py`'s variables, and eager ones do not.
 """
 
 from collections.abc import Callable, Hashable

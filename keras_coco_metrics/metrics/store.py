@@ -27,8 +27,8 @@ class Store(NamedTuple):
     @classmethod
     def create(cls, empty: Tally, figures: int) -> "Store":
         seen, running = repeats.cleared(0), tf.zeros([figures], tf.float64)
-        others = [tf.zeros([4], tf.int64), tf.constant(faults.NO_FAULTS), running, tf.zeros([], tf.int64)]
-        values = cls(empty, seen, *others, tf.constant(False))
+        backlog, no_faults = tf.zeros([4], tf.int64), tf.constant(faults.NO_FAULTS)
+        values = cls(empty, seen, backlog, no_faults, running, tf.zeros([], tf.int64), tf.constant(False))
         fixed = tf.nest.map_structure(tf.TensorSpec.from_tensor, values)
         specs = fixed._replace(tally=empty.specs(), seen=any_size(seen), running=any_size(running))
         leaves = [

@@ -153,7 +153,7 @@ def test_a_failed_save_still_shows_the_figures(files, monkeypatch):
     ("words", "cause", "status"),
     [
         ("evaluate gt.json absent.json", "absent.json: No such file", 1),
-        ("evaluate gt.json .", "Is a directory", 1),
+        ("evaluate gt.json .", "holds no .txt file", 1),
         ("evaluate dt.json gt.json", "swapped", 1),
         ("evaluate gt.json 1.png", "1.png", 1),
         ("evaluate gt.json dt.json --iou-thresholds 50", "from 0 to 1", 1),

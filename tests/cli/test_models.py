@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tests.cli.running import command
 from tests.data.scenes import CATEGORIES, annotation, draw
+from tests.formats.label_files import CLASSES, voc_object, write
 from tests.formats.scenes import reference_summary, save
 
 SIZE = (64, 80)
@@ -177,3 +178,33 @@ def test_safe_loading_stays_on(scene):
     images = keras.Input((*SIZE, 3))
     model = keras.Model(images, keras.layers.Lambda(lambda x: x[:, :2, :6, 0], output_shape=(2, 6))(images))
     run(model).assert_refused("Lambda")
+
+
+@pytest.mark.parametrize("labels", ["data.yaml", "Annotations"])
+def test_yolo_and_voc_labels(scene, labels):
+    truth, results = scene
+    for image_id, (height, width) in IMAGES.items():
+        lines, elements = "", f"<size><width>{width}</width><height>{height}</height></size>"
+        for record in (record for record in truth["annotations"] if record["image_id"] == image_id):
+            (x, y, w, h), label = record["bbox"], LABELS[record["category_id"]]
+            middle, extent = np.divide([[x + w / 2, y + h / 2], [w, h]], [width, height])
+            lines += " ".join(map(str, [label, *middle, *extent])) + "\n"
+            elements += voc_object(record | {"category_id": label, "iscrowd": 0})
+            if labels == "data.yaml":  # fractions round, which moves an overlap that is on a threshold
+                record["bbox"] = (np.array([middle - extent / 2, extent]) * [width, height]).ravel().tolist()
+        write(f"labels/{image_id}.txt", lines)
+        write(f"Annotations/{image_id}.xml", f"<annotation>{elements}</annotation>")
+    write("data.yaml", "test: images\nnc: 3")
+    detector(results).save("model.keras")
+    naming = ["--split", "test"] if labels == "data.yaml" else ["--class-names", ",".join(CLASSES[:3])]
+    model = ["--model", "model.keras", *["--images", "images"] * (labels != "data.yaml")]
+    assert command("predict", labels, *naming, *model, "--output", "found.json").status == 0
+    for source in (model, ["found.json"]):
+        summary = json.loads(command("evaluate", labels, *source, *naming, "--json").out)["summary"]
+        assert summary["AP"] == pytest.approx(reference_summary(truth, results)[0], abs=1e-12)
+    command("evaluate", labels, *naming, *model, "--class-offset", "-1").assert_refused("--class-numbering", status=2)
+
+
+def test_a_model_none_of_whose_labels_is_known(scene):
+    model = detector([record | {"category_id": 77} for record in scene[1]])
+    run(model, "--ignore-unknown-categories").assert_refused("no detection is left")

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from keras_coco_metrics import data
 from keras_coco_metrics.core.boxes import FORMATS
 from keras_coco_metrics.data.samples import round_areas
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats.readers import read_ground_truth
 from tests.data.scenes import assert_same, bright_box, draw, make_scene, one_image, read
 
 

@@ -63,7 +63,7 @@ def test_ignore_has_no_effect_and_a_note_says_so():
 
 def test_contiguous_classes(average_precision):
     truth, results = document(annotation(category_id=90), categories=[1, 90]), [result(category_id=c) for c in (0, 1)]
-    with pytest.raises(ValueError, match=r"number the classes from 0.*contiguous_classes"):
+    with pytest.raises(ValueError, match=r"They all fit with `contiguous_classes"):
         average_precision(truth, results)
     assert average_precision(truth, results, contiguous_classes=True) == 1
 

@@ -10,8 +10,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
-from keras_coco_metrics.formats.coco.results import read_detections
+from keras_coco_metrics.formats.readers import read_detections, read_ground_truth
 
 A, B, FAR = [0, 0, 10, 10], [50, 50, 10, 10], [200, 200, 10, 10]
 HEIGHT, WIDTH = 240, 320

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats.readers import read_ground_truth
 from tests.formats.scenes import B, annotation, document, rectangle, result, without
 
 

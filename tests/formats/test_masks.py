@@ -5,8 +5,8 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from benchmarks import shape_workloads
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
 from keras_coco_metrics.formats.masks import bitmap, shared_pixels
+from keras_coco_metrics.formats.readers import read_ground_truth
 from tests.formats.scenes import HEIGHT, WIDTH, A, annotation, document, encode, load_reference, read, rectangle, result
 
 SIZE = [HEIGHT, WIDTH]
@@ -130,7 +130,7 @@ def test_an_image_without_a_size_takes_that_of_its_masks():
         ({"size": SIZE, "counts": "o" * 50 + "0"}, "longer than any mask"),
         ({"size": SIZE, "counts": [5, 5]}, "do not add up"),
         ({"size": SIZE, "counts": [-1, HEIGHT * WIDTH + 1]}, "negative"),
-        ([0, 0, 5, 0, 5, 5], "expected `array`"),
+        ([[0, 0, 5, 0, 5, 5], 7], "expected `array`"),
         ([[0, 0, 5, 0, 5]], "odd count"),
         ([[0, 0, 5, 0, 5, np.nan]], "NaN"),
         ([[0, 0, 5, 0, 5, 1e12]], "beyond the limit"),

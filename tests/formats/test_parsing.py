@@ -10,17 +10,22 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks import workloads
+from benchmarks import shape_workloads, workloads
 from keras_coco_metrics.formats import files
-from keras_coco_metrics.formats.coco.ground_truth import read_ground_truth
+from keras_coco_metrics.formats.coco import columnar
 from keras_coco_metrics.formats.coco.output import write_detections
-from keras_coco_metrics.formats.coco.results import read_detections
-from tests.formats.scenes import annotation, assert_same_columns, document, read, result, save
+from keras_coco_metrics.formats.readers import read_detections, read_ground_truth
+from tests.formats.scenes import annotation, assert_same_columns, document, read, rectangle, result, save
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(columnar, "_PIECE_BYTES", 2**15)
 
 
 @pytest.fixture(scope="module")
 def scene():
-    """Enough results for several batches."""
+    """Enough results for several pieces."""
     return workloads.to_coco(workloads.make(workloads.Shape(25, 5, 4, 10, 100)), 5)
 
 
@@ -36,6 +41,14 @@ def with_extra(data, extra):
     return {**data, **extra} if isinstance(data, dict) else [{**record, **extra} for record in data]
 
 
+def slots(data):
+    for key, value in list(data.items() if isinstance(data, dict) else enumerate(data)):
+        yield data, key
+        if isinstance(value, dict | list):
+            yield from slots(value)
+
+
+ODD_VALUES = [None, True, -1, 0, 0.5, 1e308, 10**30, 10**400, float("nan"), "", "x", [], [[]], [None], [1], {}]
 WAYS_TO_SAVE = {
     "plain": lambda data: json.dumps(data).encode(),
     "compact": lambda data: json.dumps(data, separators=",:").encode(),
@@ -149,6 +162,43 @@ def test_errors_name_the_record_in_any_batch(scene, tmp_path, row, fields):
         read(scene[0], save(tmp_path / "bad.json", results))
 
 
+@pytest.mark.parametrize("iou_type", ["bbox", "segm", "keypoints"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_columns_from_arrow_are_those_of_the_records(scene, tmp_path, iou_type, indent):
+    make = {"segm": shape_workloads.make_masks, "keypoints": shape_workloads.make_keypoints}.get(iou_type)
+    truth, results = make(0, images=8) if make else scene
+    results = [
+        {**record, "image_id": f"{record['image_id']:03}", "file_name": f"{record['image_id']}.jpg"}
+        if indent
+        else record
+        for record in results
+    ]
+    text = json.dumps(results, indent=indent).encode()
+    assert len(text) > 2 * columnar._PIECE_BYTES
+    assert columnar.results_table(text, "name", "place", shaped=bool(make)) is not None
+    (tmp_path / "results.json").write_bytes(text)
+    assert_same_columns(read(truth, tmp_path / "results.json", iou_type)[1], read(truth, results, iou_type)[1])
+
+
+@pytest.mark.parametrize("iou_type", ["bbox", "segm", "keypoints"])
+def test_an_odd_value_in_a_file_means_what_it_does_in_loaded_data(tmp_path, iou_type):
+    shapes = {"segmentation": rectangle(0, 0, 9, 9), "keypoints": [1, 2, 2]}
+    truth, results = document(annotation(**shapes)), json.loads(json.dumps([result(**shapes, file_name="a")] * 2))
+
+    def outcome(source):
+        try:
+            return vars(read(truth, source, iou_type)[1])
+        except ValueError as error:
+            return str(error).partition(": ")[2]
+
+    for holder, key in [(results, 1), *slots(results[1])]:
+        original = holder[key]
+        for holder[key] in ODD_VALUES:
+            if holder[key] != 10**400:  # which is out of range as text, and as a number cannot be converted
+                np.testing.assert_equal(outcome(save(tmp_path / "odd.json", results)), outcome(results), repr(results))
+        holder[key] = original
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         read_ground_truth(tmp_path / "absent.json")
@@ -181,17 +231,9 @@ def test_any_wrong_value_is_read_or_refused_with_a_message(iou_type):
     runs = {**shapes, "segmentation": {"size": [240, 320], "counts": [5, 76795]}}
     scene = [document(annotation(**shapes), annotation(None, **runs)), [result(**shapes), result(None, **runs)]]
     scene = json.loads(json.dumps(scene))
-    wrong = [None, True, -1, 0, 0.5, 1e308, 10**30, 10**400, float("nan"), "", "x", [], [[]], [None], [1], {}]
-
-    def slots(data):
-        for key, value in list(data.items() if isinstance(data, dict) else enumerate(data)):
-            yield data, key
-            if isinstance(value, dict | list):
-                yield from slots(value)
-
     for holder, key in [*slots(scene[0]), *slots(scene[1])]:
         original = holder[key]
-        for holder[key] in wrong:
+        for holder[key] in ODD_VALUES:
             try:
                 truth, detections = read(*scene, iou_type, notes=[])
             except ValueError as error:

@@ -115,12 +115,12 @@ def test_unknown_ids_are_refused_or_left_out(field, option):
 
 def test_contiguous_classes():
     truth, results = document(categories=[90, 1, 13]), [result(category_id=index) for index in (2, 0, 1)]
-    with pytest.raises(ValueError, match=r"from 0 to 2.*--contiguous-classes"):
+    with pytest.raises(ValueError, match=r"They all fit with `contiguous_classes=True` \(--contiguous-classes\)\."):
         read(truth, results)
     assert read(truth, results, contiguous_classes=True)[1].label.tolist() == [2, 0, 1]
-    with pytest.raises(ValueError, match="must be 0 to 2"):
+    with pytest.raises(ValueError, match=r"read with `contiguous_classes=True`.*They all fit with neither"):
         read(truth, [result(category_id=13)], contiguous_classes=True)
-    with pytest.raises(ValueError, match="from 1 to 3; if so, subtract 1"):
+    with pytest.raises(ValueError, match=r"They all fit with `class_offset=-1`.* with `contiguous_classes=True`"):
         read(truth, [result(category_id=3)])
 
 

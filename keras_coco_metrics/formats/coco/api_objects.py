@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_coco_metrics.formats.coco.parsing import JsonInput
-from keras_coco_metrics.formats.coco.table import Table
+from keras_coco_metrics.formats.parsing import JsonInput
+from keras_coco_metrics.formats.table import Table
 
 
 def is_coco_object(source: Any) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_coco_metrics.formats.coco.table import Table
+from keras_coco_metrics.formats.table import Keys, Table
 
 _COLUMNS = ("image id", "x", "y", "width", "height", "score", "category id")
 _IMAGE, _BOX, _SCORE, _CATEGORY = 0, slice(1, 5), 5, 6
@@ -34,8 +34,8 @@ def array_table(source: Any, name: str, place: str) -> Table:
     return Table(
         name=name,
         place=place,
-        image_ids=list(image_ids),
-        category_ids=category_ids,
+        images=Keys(image_ids),
+        categories=Keys(category_ids),
         number=np.arange(len(rows)),
         image=image,
         category=category,

@@ -1,47 +1,36 @@
 """Reads a COCO annotation file."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from keras_coco_metrics.formats import ids
-from keras_coco_metrics.formats.coco import regions, segmentations
+from keras_coco_metrics.formats import ids, segmentations
 from keras_coco_metrics.formats.coco.api_objects import is_coco_object
 from keras_coco_metrics.formats.coco.arrays import is_array
-from keras_coco_metrics.formats.coco.parsing import JsonInput, convert, decode, open_input
-from keras_coco_metrics.formats.coco.records import Annotation, Category, Document, Image, ShapedAnnotation
-from keras_coco_metrics.formats.coco.table import Table, tabulate
-from keras_coco_metrics.formats.columns import GroundTruth, Images, ObjectColumns, take
+from keras_coco_metrics.formats.coco.records import (
+    Annotation,
+    Category,
+    Document,
+    Image,
+    ShapedAnnotation,
+    refuse_panoptic,
+    tabulate,
+)
+from keras_coco_metrics.formats.columns import GroundTruth, Images, take
+from keras_coco_metrics.formats.objects import as_objects
+from keras_coco_metrics.formats.parsing import JsonInput, convert, decode, open_input
+from keras_coco_metrics.formats.table import Table
 
 _COCO_KEYPOINTS = 17
 _MAX_SIDE = 2**31
 
 
-def read_ground_truth(
-    source: Any,
-    iou_type: str | Collection[str] = "bbox",
-    *,
-    notes: list[str] | None = None,
-    for_scoring: bool = True,
-) -> GroundTruth:
-    """Reads COCO ground truth into columns.
-
-    Args:
-        source: A path that `tf.io.gfile` reads, a loaded COCO dict or a `COCO` object. It is left unchanged.
-        iou_type: `"bbox"`, `"segm"` for masks too, `"keypoints"` for keypoints too, or a tuple of these.
-        notes: A list that receives a sentence for each thing in the file that the user should know about.
-        for_scoring: Whether to refuse files that cannot be scored by COCO's rules: LVIS files, and files
-            without annotations.
-
-    Raises:
-        ValueError: The contents are malformed. The message names the file and the record.
-        OSError: The file cannot be read.
-    """
-    fields = regions.fields_for(iou_type)
+def read_coco(source: Any, fields: set[str], notes: list[str] | None, for_scoring: bool) -> GroundTruth:
+    """From a path that `tf.io.gfile` reads, a loaded dict or a `COCO` object. See `readers.read_ground_truth`."""
     opened = open_input(source.dataset if is_coco_object(source) else source, "ground truth")
     shaped = bool(fields)
     document = _parse(opened, shaped)
@@ -57,11 +46,9 @@ def read_ground_truth(
     names = [str(category_id if category.name in (None, "") else category.name) for category_id, category in categories]
 
     annotations = document.annotations or []
-    table = tabulate([annotations], opened.name, "annotations", scored=False, shaped=shaped)
-    if opened.numbers:
-        table = replace(table, number=np.array(opened.numbers))
-    image = ids.positions(table.image_ids, images.ids)[table.image]
-    label = ids.positions(table.category_ids, category_ids)[table.category]
+    table = tabulate(annotations, opened, "annotations", shaped)
+    image = ids.positions(table.images.ids, images.ids)[table.image]
+    label = ids.positions(table.categories.ids, category_ids)[table.category]
     table.note(notes, image < 0, "left out, as in pycocotools, because the image is not in `images`.")
     table.note(notes, label < 0, "left out, as in pycocotools, because the category is not in `categories`.")
     listed = (image >= 0) & (label >= 0)
@@ -71,11 +58,12 @@ def read_ground_truth(
 
     if shaped:
         images = replace(images, sizes=segmentations.image_sizes(table, image, images.sizes))
-    objects = _objects(table, annotations, image, label, images.sizes[image], fields, notes)
+    objects = as_objects(_with_details(table, annotations, shaped), image, label, images.sizes[image], fields, notes)
+    points = _declared_keypoints(document.categories)
     if objects.keypoints is not None and not annotations:
-        objects = replace(objects, keypoints=np.zeros((0, _declared_keypoints(document.categories), 3)))
+        objects = replace(objects, keypoints=np.zeros((0, points or _COCO_KEYPOINTS, 3)))
     _note_departures(table, annotations, objects.crowd, notes)
-    return GroundTruth(images, category_ids, names, objects, "lvis" if _is_lvis(document) else "coco")
+    return GroundTruth(images, category_ids, names, objects, "lvis" if _is_lvis(document) else "coco", points)
 
 
 def _parse(source: JsonInput, shaped: bool) -> Document[Any]:
@@ -91,6 +79,7 @@ def _parse(source: JsonInput, shaped: bool) -> Document[Any]:
         )
     if not isinstance(source.data, Mapping):
         raise ValueError(f"{source.name}: must be a path or a COCO dict. Received: {type(source.data).__name__}")
+    refuse_panoptic(source, source.data.get("annotations"))
     return convert(source.data, kind, source.name, numbers=source.numbers)
 
 
@@ -126,72 +115,20 @@ def _images(records: list[Image], name: str, notes: list[str] | None) -> Images:
     )
 
 
-def _objects(
-    table: Table,
-    annotations: list[Any],
-    image: np.ndarray,
-    label: np.ndarray,
-    sizes: np.ndarray,
-    fields: set[str],
-    notes: list[str] | None,
-) -> ObjectColumns:
-    regions.check_boxes(table)
-    box, boxless = table.box, table.box_length == 0
+def _with_details(table: Table, annotations: list[Any], shaped: bool) -> Table:
     area = np.array([annotation.area for annotation in annotations], np.float64)
-    unsized = np.array([annotation.area is None for annotation in annotations], bool)
-    table.refuse(~unsized & ~np.isfinite(area), "has NaN or infinity in `area`.")
-
-    masks = None
-    masked = segmentations.present(table)
-    if "segmentation" in fields:
-        table.refuse(~masked, "has no `segmentation`, so masks cannot be read from this file.")
-    else:
-        masked &= boxless
-    if table.segmentation is not None:
-        masks, measures = regions.read_masks(table, sizes, masked, measured=boxless | unsized)
-        box[masked & boxless] = measures[masked & boxless, :4]
-        area[masked & unsized] = measures[masked & unsized, 4]
-        boxless &= ~masked
-
-    keypoints, unlabelled = None, np.zeros(len(box), bool)
-    pointed = regions.has_keypoints(table)
-    table.refuse(boxless & ~pointed, "has no `bbox`, and no `segmentation` or `keypoints` to take one from.")
-    if "keypoints" in fields or boxless.any():
-        keypoints = regions.read_keypoints(table, pointed if "keypoints" in fields else boxless)
-        box[boxless] = regions.extent(keypoints[boxless], keypoints[boxless, :, 2] > 0)
-        if "keypoints" in fields:
-            unlabelled = _unlabelled(table, annotations, keypoints, pointed, notes)
-
-    area = np.where(np.isnan(area), regions.box_area(box), area)
-    table.note(notes, unsized, "no `area`, so the shape's own area decides between small, medium and large.")
-    return ObjectColumns(
-        image=image,
-        label=label,
-        box=box,
-        area=area,
-        masks=masks if "segmentation" in fields else None,
-        keypoints=keypoints if "keypoints" in fields else None,
-        crowd=np.array([bool(annotation.iscrowd) for annotation in annotations], bool),
-        unlabelled=unlabelled,
-    )
-
-
-def _unlabelled(
-    table: Table, annotations: list[Any], keypoints: np.ndarray, pointed: np.ndarray, notes: list[str] | None
-) -> np.ndarray:
-    """Which objects have a `num_keypoints` of 0. Without that field, the visibility flags tell."""
-    stated = np.array([a.num_keypoints is not None for a in annotations], bool)
-    some = np.array([bool(a.num_keypoints) for a in annotations], bool)
-    if not pointed.any():
-        table.refuse(~pointed, "has no `keypoints`, nor has any other annotation. Is this the keypoints file?")
-    table.refuse(some & ~pointed, "has a `num_keypoints` above 0 but no `keypoints`.")
-    table.note(notes, ~pointed, "no `keypoints`, so the object counts as unlabelled and is ignored.")
-    return np.where(stated, ~some, ~(keypoints[..., 2] > 0).any(axis=1))
+    is_stated = np.array([annotation.area is not None for annotation in annotations], bool)
+    table.refuse(is_stated & ~np.isfinite(area), "has NaN or infinity in `area`.")
+    table = replace(table, area=area, crowd=np.array([bool(annotation.iscrowd) for annotation in annotations], bool))
+    if not shaped:
+        return table
+    some = [annotation.num_keypoints and 1 for annotation in annotations]  # any int may come
+    return replace(table, num_keypoints=np.array(some, np.float64))
 
 
 def _declared_keypoints(categories: list[Category]) -> int:
     names = (category.keypoints for category in categories)
-    return next((len(points) for points in names if isinstance(points, list) and points), _COCO_KEYPOINTS)
+    return next((len(points) for points in names if isinstance(points, list) and points), 0)
 
 
 def _note_departures(table: Table, annotations: list[Any], crowd: np.ndarray, notes: list[str] | None) -> None:

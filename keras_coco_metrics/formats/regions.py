@@ -7,9 +7,9 @@ import numpy as np
 
 from keras_coco_metrics.core.geometries.registry import geometry_named
 from keras_coco_metrics.formats import masks as mask_ops
-from keras_coco_metrics.formats.coco import segmentations
-from keras_coco_metrics.formats.coco.table import Table
+from keras_coco_metrics.formats import segmentations
 from keras_coco_metrics.formats.columns import take
+from keras_coco_metrics.formats.table import Table
 
 
 class Masks(NamedTuple):
@@ -36,47 +36,45 @@ def read_masks(table: Table, sizes: np.ndarray, wanted: np.ndarray, measured: np
     """Checks the `wanted` rows' masks against their images' `sizes`, and measures those flagged in `measured`."""
     masks = np.full(len(wanted), None, object)
     measures = np.full((len(wanted), 5), np.nan)
+    if not wanted.any():
+        return Masks(masks, measures)
     masks[wanted] = segmentations.checked(take(table, wanted), sizes[wanted])
     # Measuring is what checks compressed counts, and unlike rasterising it is cheap.
-    measured = measured & wanted | np.array([isinstance(mask, str) for mask in masks], bool)
+    measured = (measured | segmentations.is_rle(table)) & wanted
     counts = mask_ops.rasterise(masks[measured], sizes[measured])
     measures[measured] = segmentations.measure(counts, sizes[measured], take(table, measured))
     return Masks(masks, measures)
 
 
 def has_keypoints(table: Table) -> np.ndarray:
-    if table.keypoints is None:
-        return np.zeros(len(table.number), bool)
-    return np.array([points is not None for points in table.keypoints], bool)
+    return np.zeros(len(table.number), bool) if table.keypoints_length is None else table.keypoints_length > 0
 
 
 def read_keypoints(table: Table, wanted: np.ndarray, points: int | None = None) -> np.ndarray:
-    """[rows, points, 3], with zeros outside the `wanted` rows. By default, most records decide how many points."""
-    assert table.keypoints is not None
-    lengths = np.zeros(len(wanted), np.int64)
-    lengths[wanted] = [len(numbers) for numbers in table.keypoints[wanted]]
+    """[rows, points, 3], of use in the `wanted` rows. By default, most records decide how many points."""
+    if not wanted.any():
+        return np.zeros((len(wanted), points or 0, 3))
+    assert table.keypoints is not None and table.keypoints_length is not None
     whose = "the ground truth has"
     if points is None:
-        points, whose = int(np.bincount(lengths[wanted] // 3, minlength=1).argmax()), "other records have"
-    wrong = wanted & (lengths != 3 * points)
+        points, whose = table.keypoints.shape[1] // 3, "other records have"
+    wrong = wanted & (table.keypoints_length != 3 * points)
     if wrong.any():
-        length = lengths[wrong.argmax()]
+        length = table.keypoints_length[wrong.argmax()]
         if length % 3:
             table.refuse(wrong, f"has {length} numbers in `keypoints`; each point needs three: x, y and visibility.")
         table.refuse(wrong, f"has {length // 3} keypoints, but {whose} {points}.")
-    keypoints = np.zeros((len(wanted), points, 3))
-    if wanted.any():
-        keypoints[wanted] = np.concatenate(table.keypoints[wanted]).reshape(-1, points, 3)
-    _check_finite(table, keypoints, "keypoints")
-    return keypoints
+    _check_finite(table, table.keypoints, "keypoints", wanted)
+    return table.keypoints.reshape(-1, points, 3)
 
 
 def extent(keypoints: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
     """[rows, 4]: the box around each row's `counted` points, or zeros if it has none."""
     box = np.zeros((len(keypoints), 4))
     for axis in range(2):
-        low = keypoints[..., axis].min(axis=1, where=counted, initial=np.inf)
-        high = keypoints[..., axis].max(axis=1, where=counted, initial=-np.inf)
+        across = keypoints[..., axis].T.copy()  # a row for each point, since NumPy is slow to reduce short rows
+        low = across.min(axis=0, where=np.transpose(counted), initial=np.inf)
+        high = across.max(axis=0, where=np.transpose(counted), initial=-np.inf)
         found = low <= high
         box[found, axis], box[found, axis + 2] = low[found], high[found] - low[found]
     return box
@@ -88,7 +86,7 @@ def box_area(box: np.ndarray) -> np.ndarray:
         return np.abs(box[:, 2] * box[:, 3])
 
 
-def _check_finite(table: Table, values: np.ndarray, field: str) -> None:
+def _check_finite(table: Table, values: np.ndarray, field: str, wanted: np.ndarray | bool = True) -> None:
     finite = np.isfinite(values)
     if not finite.all():
-        table.refuse(~finite.reshape(len(values), -1).all(axis=1), f"has NaN or infinity in `{field}`.")
+        table.refuse(wanted & ~finite.all(axis=1), f"has NaN or infinity in `{field}`.")

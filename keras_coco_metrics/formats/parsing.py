@@ -9,7 +9,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,12 +20,8 @@ from keras_coco_metrics.formats.files import read_bytes
 
 T = TypeVar("T")
 
-# Records are decoded a batch at a time, so that their Python objects stay in the processor's cache.
-_BATCH_BYTES = 2**16
-_BATCH_RECORDS = 1000
-
 _DECLINED = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
-_FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*("\w+")')
+_LIST_START = re.compile(rb"\s*\[")
 _OBJECT_START = re.compile(rb"\s*\{")
 _LINE_END = re.compile(rb"\}(?=[ \t]*[\r\n]\s*\{)")
 _RECORD_POSITION = re.compile(r"^(|\.annotations)\[(\d+)\]")
@@ -41,6 +37,10 @@ class JsonInput:
     given: Any = None
     numbers: Sequence[int] | None = None  # if its records were picked from a longer list, their positions there
     from_coco_object: bool = False
+
+    def holds_a_list(self) -> bool:
+        """As far as that shows without parsing."""
+        return self.text is not None and _LIST_START.match(self.text) is not None
 
     @cached_property
     def data(self) -> Any:
@@ -69,25 +69,6 @@ def decode(source: JsonInput, kind: type[T]) -> T | None:
         return None
 
 
-def decode_batches(source: JsonInput, kind: Any) -> Iterator[list[Any] | None]:
-    """Like `decode` for a list of records, in batches. Stops with a None at the first batch it declines."""
-    first_key = _FIRST_KEY.match(source.text or b"")
-    if source.text is None or first_key is None:
-        yield None
-        return
-    # A cut that is not between two records leaves a string or bracket open, so that batch is declined.
-    between_records = re.compile(rb"\}\s*(,)\s*\{\s*" + first_key[1])
-    decoder = msgspec.json.Decoder(list[kind], strict=False)
-    text, start, opening = memoryview(source.text), 0, b""
-    try:
-        while cut := between_records.search(source.text, start + _BATCH_BYTES):
-            yield decoder.decode(b"".join([opening, text[start : cut.start(1)], b"]"]))
-            start, opening = cut.end(1), b"["
-        yield decoder.decode(opening + text[start:])
-    except _DECLINED:
-        yield None
-
-
 def convert(data: Any, kind: type[T], name: str, place: str = "", numbers: Sequence[int] | None = None) -> T:
     """Loaded data as a `kind`. It lies at `place` in the source `name`, and its records at the positions `numbers`."""
     try:
@@ -105,14 +86,6 @@ def convert(data: Any, kind: type[T], name: str, place: str = "", numbers: Seque
             path = _RECORD_POSITION.sub(lambda found: f"{found[1]}[{numbers[int(found[2])]}]", path)
         where = f"{name}: {(place + path).lstrip('.')}" if place or path else name
         raise ValueError(f"{where}: {problem[0].lower()}{problem[1:]}.") from None
-
-
-def convert_batches(records: Any, kind: Any, source: JsonInput, place: str, skip: int) -> Iterator[list[Any]]:
-    """Like `convert` for a list of records, in batches, leaving out the first `skip`."""
-    numbers = source.numbers or range(len(records))
-    for first in range(skip, len(records), _BATCH_RECORDS):
-        batch = slice(first, first + _BATCH_RECORDS)
-        yield convert(records[batch], list[kind], source.name, place, numbers[batch])
 
 
 def _is_json_lines(text: bytes) -> bool:

@@ -6,36 +6,48 @@ are handed to pycocotools.
 
 import contextlib
 from itertools import chain
+from numbers import Number
 from typing import Any
 
+import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from keras_coco_metrics.formats import masks as mask_ops
 from keras_coco_metrics.formats import rle
-from keras_coco_metrics.formats.coco.parsing import convert
-from keras_coco_metrics.formats.coco.records import Rle
-from keras_coco_metrics.formats.coco.table import Table
+from keras_coco_metrics.formats.parsing import convert
+from keras_coco_metrics.formats.table import Table
 
 MAX_PIXELS = 2**28
 MAX_OUTLINE = 10**6  # pixels; the rasteriser's memory grows with a polygon's outline and its position
 
 
+def is_rle(table: Table) -> np.ndarray:
+    return np.zeros(len(table.number), bool) if table.rle_size is None else ~np.isnan(table.rle_size[:, 0])
+
+
 def present(table: Table) -> np.ndarray:
     """Which records have a segmentation that is not empty."""
-    if table.segmentation is None:
-        return np.zeros(len(table.number), bool)
-    found = [s.counts is not None if type(s) is Rle else bool(s) and not _is_blank(s) for s in table.segmentation]
-    return np.array(found, bool)
+    found = is_rle(table)
+    if table.segmentation is not None:
+        others = ~found & ~_absent(table.segmentation)
+        found[others] = [not _is_blank(polygons) for polygons in table.segmentation[others]]
+    return found
+
+
+def require(table: Table, problem: str, notes: list[str] | None) -> None:
+    """For scoring masks: each record needs a segmentation. It may be empty, unless all are."""
+    empty = ~present(table)
+    table.refuse(empty if table.segmentation is None or empty.all() else _absent(table.segmentation), problem)
+    table.note(notes, empty, "the mask is empty, so it matches nothing.")
 
 
 def image_sizes(table: Table, image: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """The images' sizes, taken from their RLE masks where the image records give none."""
-    assert table.segmentation is not None
-    sizes = given.copy()
-    for row in np.flatnonzero((given[image] == 0).any(axis=1))[::-1]:
-        if isinstance(segmentation := table.segmentation[row], Rle):
-            sizes[image[row]] = [min(max(side, 0), MAX_PIXELS) for side in segmentation.size]
+    """The images' sizes, taken from their first RLE masks where the image records give none."""
+    rows, sizes = np.flatnonzero((given == 0).any(axis=1)[image] & is_rle(table)), given.copy()
+    if table.rle_size is not None:
+        images, first = np.unique(image[rows], return_index=True)
+        sizes[images] = table.rle_size[rows[first]].clip(0, MAX_PIXELS)
     return sizes
 
 
@@ -44,23 +56,16 @@ def checked(table: Table, sizes: np.ndarray) -> np.ndarray:
     assert table.segmentation is not None
     table.refuse((sizes == 0).any(axis=1), "has a mask, but the ground truth gives no width and height for its image.")
     table.refuse(sizes.prod(axis=1) > MAX_PIXELS, f"has a mask of more than the limit of {MAX_PIXELS:,} pixels.")
-    masks = np.empty(len(sizes), object)
-    polygon_rows = []
-    for row, (segmentation, height, width) in enumerate(zip(table.segmentation, *sizes.T.tolist(), strict=True)):
-        if not isinstance(segmentation, Rle):
-            masks[row] = convert(segmentation, list[list[float]], table.name, f"{table.locate(row)}.segmentation")
-            polygon_rows.append(row)
-        elif segmentation.size != (height, width):
-            raise table.error(
-                row,
-                f"has a mask of size {list(segmentation.size)}, but its image's is {[height, width]}. "
-                "Masks must have the height and width of the original image.",
-            )
-        elif isinstance(segmentation.counts, str):
-            masks[row] = segmentation.counts
-        else:
-            masks[row] = _as_text(segmentation, table, row)
-    _check_polygons(masks, polygon_rows, table)
+    masks, encoded = table.segmentation.copy(), is_rle(table)
+    if table.rle_size is not None and (misfit := encoded & (table.rle_size != sizes).any(axis=1)).any():
+        own, wanted = (size[misfit.argmax()].astype(np.int64).tolist() for size in (table.rle_size, sizes))
+        advice = "Masks must have the height and width of the original image."
+        table.refuse(misfit, f"has a mask of size {own}, but its image's is {wanted}. {advice}")
+    for row in np.flatnonzero(encoded)[np.array([type(counts) is not str for counts in masks[encoded]], bool)]:
+        masks[row] = _as_text(masks[row], sizes[row], table, row)
+    rows = np.flatnonzero(~encoded).tolist()
+    masks[rows] = np.fromiter(_as_polygons(table, rows), object, len(rows))
+    _check_polygons(masks, rows, table)
     return masks
 
 
@@ -74,15 +79,35 @@ def measure(counts: np.ndarray, sizes: np.ndarray, table: Table) -> np.ndarray:
         raise
 
 
+def _absent(masks: np.ndarray) -> np.ndarray:
+    return masks == np.array(None)
+
+
 def _is_blank(polygons: list[Any]) -> bool:
     return all(isinstance(polygon, list) and not polygon for polygon in polygons)
 
 
-def _as_text(segmentation: Rle, table: Table, row: int) -> str:
-    if isinstance(segmentation.counts, bytes):
-        return segmentation.counts.decode("latin-1")
-    runs = convert(segmentation.counts, list[int], table.name, f"{table.locate(row)}.segmentation.counts")
-    height, width = segmentation.size
+def _as_polygons(table: Table, rows: list[int]) -> list[list[list[float]]]:
+    """Some tools write an only polygon without the list around it."""
+    assert table.segmentation is not None
+    given = [[mask] if mask and isinstance(mask[0], Number) else mask for mask in table.segmentation[rows]]
+    with contextlib.suppress(msgspec.ValidationError):
+        return msgspec.convert(given, list[list[list[float]]])
+    each = zip(given, rows, strict=True)
+    return [convert(mask, list[list[float]], *_field(table, row, "segmentation")) for mask, row in each]
+
+
+def _field(table: Table, row: int, field: str) -> tuple[str, str]:
+    """The name and the place that `convert` takes."""
+    name, _, place = table.locate(row).rpartition(": ")
+    return name, f"{place}.{field}"
+
+
+def _as_text(counts: Any, size: np.ndarray, table: Table, row: int) -> str:
+    if isinstance(counts, bytes):
+        return counts.decode("latin-1")
+    runs = convert(counts, list[int], *_field(table, row, "segmentation.counts"))
+    height, width = size.tolist()
     if sum(runs) != height * width or min(runs) < 0:
         raise table.error(row, f"has RLE counts that are negative or do not add up to its {height} x {width} pixels.")
     return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)["counts"].decode()

@@ -1,0 +1,103 @@
+"""Picks the reader for a source. Ground truth in any format goes with results in any other."""
+
+import os
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from keras_coco_metrics.formats import folders, regions
+from keras_coco_metrics.formats.coco.ground_truth import read_coco
+from keras_coco_metrics.formats.coco.results import read_coco_results
+from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
+from keras_coco_metrics.formats.detections import as_detections
+from keras_coco_metrics.formats.joining import JoinOptions
+from keras_coco_metrics.formats.naming import ImageFinder
+from keras_coco_metrics.formats.numbering import Numbering
+from keras_coco_metrics.formats.table import Table
+from keras_coco_metrics.formats.voc.annotations import read_voc
+from keras_coco_metrics.formats.voc.class_files import class_of, read_class_files
+from keras_coco_metrics.formats.yolo.description import is_description
+from keras_coco_metrics.formats.yolo.labels import is_other_text, read_yolo
+from keras_coco_metrics.formats.yolo.predictions import read_predictions_folder
+
+
+def read_ground_truth(
+    source: Any,
+    iou_type: str | Collection[str] = "bbox",
+    *,
+    split: str | os.PathLike[str] | None = None,
+    class_names: Iterable[str] | None = None,
+    notes: list[str] | None = None,
+    for_scoring: bool = True,
+) -> GroundTruth:
+    """Reads ground truth into columns, and leaves `source` unchanged.
+
+    Args:
+        source: The path of a COCO file, of a YOLO data.yaml or of a folder of VOC files. Or a COCO dict or object.
+        iou_type: `"bbox"`, `"segm"` for masks too, `"keypoints"` for keypoints too, or a tuple of these.
+        split: For YOLO, by default `"val"`. For VOC, a list of images, by default all.
+        class_names: For VOC, the classes in the order of their ids.
+        notes: A list that receives a sentence for each thing in the files that the user should know about.
+        for_scoring: Whether to refuse what cannot be scored by COCO's rules: LVIS files, and data without labels.
+
+    Raises:
+        ValueError: The contents are malformed. The message names the file and the record.
+        OSError: A file cannot be read.
+    """
+    fields, split = regions.fields_for(iou_type), None if split is None else os.fsdecode(split)
+    if folders.is_folder(source):
+        return read_voc(os.fsdecode(source), split, class_names, fields, notes)
+    if class_names is not None:
+        raise ValueError(
+            "`class_names` (--class-names) is for a folder of VOC files. Other formats list their classes."
+        )
+    if is_description(source):
+        return read_yolo(os.fsdecode(source), split or "val", fields, notes, for_scoring)
+    if split is not None:
+        raise ValueError(
+            "`split` (--split) is for a YOLO data.yaml or a folder of VOC files. A COCO file is one split."
+        )
+    return read_coco(source, fields, notes, for_scoring)
+
+
+def read_detections(
+    source: Any,
+    truth: GroundTruth,
+    iou_type: str = "bbox",
+    *,
+    ignore_unknown_images: bool = False,
+    ignore_unknown_categories: bool = False,
+    contiguous_classes: bool = False,
+    class_offset: int = 0,
+    notes: list[str] | None = None,
+) -> DetectionColumns:
+    """Reads results into columns, for `truth` as it was read with the same `iou_type`.
+
+    `source` is what `read_coco_results` takes, or a folder of YOLO's or of the VOC devkit's text files. The options
+    are those of `kcm.evaluate`, and the errors those of `read_ground_truth`.
+    """
+    fields, numbering = regions.fields_for(iou_type), Numbering.checked(class_offset, contiguous_classes)
+    table = (
+        _folder(os.fsdecode(source), truth, fields) if folders.is_folder(source) else read_coco_results(source, fields)
+    )
+    return as_detections(
+        table, truth, fields, JoinOptions(ignore_unknown_images, ignore_unknown_categories, numbering), notes
+    )
+
+
+def _folder(folder: str, truth: GroundTruth, fields: set[str]) -> Table:
+    """Both kinds have six columns, so the files' names tell: YOLO's are those of images, and VOC's of classes."""
+    files = folders.files_in(folder, [".txt"])
+    if not files:
+        raise ValueError(
+            f"{folder}: holds no .txt file. Results are a COCO file, or a folder of YOLO's or VOC's files."
+        )
+    finder = ImageFinder(truth.images)
+    others = [file for file in files if not finder.candidates(file[: -len(".txt")])]
+    classes = {file: name for file in others if (name := class_of(file, truth.category_names)) is not None}
+    if len(classes) <= len(files) - len(others):
+        return read_predictions_folder(folder, files, truth, fields)
+    for file in files:
+        stem = os.path.basename(file)[: -len(".txt")]
+        if file not in classes and not is_other_text(stem):
+            classes[file] = class_of(file, truth.category_names) or stem
+    return read_class_files(folder, classes)

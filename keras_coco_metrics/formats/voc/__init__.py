@@ -1,0 +1,1 @@
+"""Pascal VOC's XML labels, and its devkit's result files."""

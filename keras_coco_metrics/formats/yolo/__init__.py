@@ -1,0 +1,1 @@
+"""YOLO's text files, as Ultralytics and Roboflow write them."""

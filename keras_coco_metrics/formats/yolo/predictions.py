@@ -1,0 +1,36 @@
+"""Reads a folder of YOLO predictions, with a text file for each image."""
+
+import os
+
+import numpy as np
+
+from keras_coco_metrics.formats import folders
+from keras_coco_metrics.formats.columns import GroundTruth
+from keras_coco_metrics.formats.folders import Lines
+from keras_coco_metrics.formats.naming import ImageFinder
+from keras_coco_metrics.formats.table import Keys, Table
+from keras_coco_metrics.formats.yolo.labels import is_other_text
+from keras_coco_metrics.formats.yolo.rows import yolo_table
+
+
+def read_predictions_folder(folder: str, files: list[str], truth: GroundTruth, fields: set[str]) -> Table:
+    """The ground truth gives the size of each image, and the number of keypoints."""
+    stems = [file[: -len(".txt")] for file in files]
+    rows = ImageFinder(truth.images).rows(stems)
+    kept = [key for key, stem in enumerate(stems) if rows[key] >= 0 or not is_other_text(os.path.basename(stem))]
+    stems, rows = [stems[key] for key in kept], rows[kept]
+    lines = folders.read_lines([os.path.join(folder, files[key]) for key in kept])
+
+    sizes = np.vstack([truth.images.sizes, [1, 1]])[np.maximum(rows, -1)]  # results on other images are refused later
+    problem = "is in fractions of the image, but the ground truth gives no width and height for that."
+    lines.refuse((sizes == 0).any(axis=1)[lines.file], problem)
+    # The names are declared, so that a stem such as "12" is never taken for another image's id.
+    images = Keys(stems, list[str | None](stems), dict(zip(stems, stems, strict=True)))
+    return yolo_table(lines, folder, images, sizes, _pose(lines, truth, fields), scored=True, fields=fields)
+
+
+def _pose(lines: Lines, truth: GroundTruth, fields: set[str]) -> tuple[int, int] | None:
+    """A pose is told from a polygon by its count of numbers: class, box, keypoints and score."""
+    points = truth.points if truth.objects.keypoints is None else truth.objects.keypoints.shape[1]
+    poses = [(points, numbers) for numbers in (3, 2) if points and (lines.length == 6 + points * numbers).all()]
+    return poses[0] if poses else (points, 3) if "keypoints" in fields else None

@@ -15,8 +15,13 @@ SECTIONS = {
     "one_batch": "tensors",
     "streamed": "tensors",
     "in_keras": "tensors",
+    "under_xla": "tensors",
+    "piles": "hard_scenes",
+    "masks": "hard_scenes",
     "from_files": "files",
     "command_and_report": "files",
+    "label_folders": "label_files",
+    "interfaces": "interfaces",
     "start_up": "limits",
     "memory": "limits",
 }

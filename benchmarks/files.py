@@ -2,23 +2,26 @@
 
 import functools
 import json
+import math
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import msgspec
 
 import keras_coco_metrics as kcm
 from benchmarks import peers, shape_workloads, workloads
 from benchmarks.measure import OURS, cell, check_equal, heading, race, row
+from keras_coco_metrics.evaluation import warming
 
-SLOW = ("faster-coco-eval", "pycocotools")
+SLOW = "faster-coco-eval"
 
 
 def from_files(seed: int, rounds: int) -> None:
-    heading("From files, warm", "Task", OURS, *peers.PEERS, "Against faster-coco-eval", "Against the fastest")
+    heading("From files, warm", "Task", OURS, "Its first calls", *peers.RUST, SLOW, "Against the fastest")
     tasks = {
         "bbox": functools.partial(_boxes, "coco"),
         "segm": shape_workloads.make_masks,
@@ -27,12 +30,21 @@ def from_files(seed: int, rounds: int) -> None:
     for iou_type, make in tasks.items():
         with tempfile.TemporaryDirectory() as folder:
             paths = _write(Path(folder), *make(seed))
-            names = [peer for peer in peers.PEERS if peer != "pycocotools" or iou_type == "bbox"]
-            runs = {peer: peers.from_files(peer, *paths, iou_type) for peer in names}
-            times = race({OURS: functools.partial(_summary, *paths, iou_type), **runs}, min(rounds, 3), once=SLOW)
-        fastest, ours = min(times[peer].seconds for peer in names), times[OURS].seconds
-        cells = [cell(times.get(name)) for name in (OURS, *peers.PEERS)]
-        row(f"`{iou_type}`", *cells, f"{times['faster-coco-eval'].seconds / ours:.1f}x", f"{fastest / ours:.2f}x")
+            runs = {
+                OURS: functools.partial(_summary_after, 0, *paths, iou_type),
+                "first": functools.partial(_summary_after, math.inf, *paths, iou_type),
+                **{peer: peers.from_files(peer, *paths, iou_type) for peer in (*peers.RUST, SLOW)},
+            }
+            times = race(runs, min(rounds, 5), once=[SLOW])
+        fastest = min(times[peer].seconds for peer in peers.RUST)
+        ratios = f"{fastest / times[OURS].seconds:.2f}x, at first {fastest / times['first'].seconds:.2f}x"
+        row(f"`{iou_type}`", *map(cell, times.values()), ratios)
+
+
+def _summary_after(eager_batches: float, *arguments: Any) -> list[float]:
+    """As a process scores files once it has traced the matcher, or before that."""
+    with mock.patch.object(warming, "EAGER_BATCHES", eager_batches):
+        return _summary(*arguments)
 
 
 def command_and_report(seed: int, rounds: int) -> None:
@@ -44,7 +56,8 @@ def command_and_report(seed: int, rounds: int) -> None:
                 "all": functools.partial(_all_analyses, *paths),
                 "summary": functools.partial(_summary, *paths, "bbox"),
             }
-            whole, summary = (timing.seconds for timing in race(runs, min(rounds, 3)).values())
+            with mock.patch.object(warming, "EAGER_BATCHES", 0):
+                whole, summary = (timing.seconds for timing in race(runs, min(rounds, 3)).values())
             row(
                 f"Every analysis of the report, `{name}`",
                 f"{whole:.3g} s",
@@ -52,7 +65,7 @@ def command_and_report(seed: int, rounds: int) -> None:
                 f"{whole / summary:.2f}x as long",
             )
             if name == "coco":
-                _command(paths, min(rounds, 3))
+                _command(paths, min(rounds, 5))
 
 
 def _command(paths: tuple[Path, Path], rounds: int) -> None:

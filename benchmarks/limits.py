@@ -60,6 +60,7 @@ def memory(seed: int, rounds: int) -> None:
     empty = _state_bytes(recall)
     for batch in batches:
         recall.update_state(*batch)
+    recall.result()
     row("State of `COCORecall`, before and after `coco`", f"{empty:,} and {_state_bytes(recall):,} bytes")
 
     for span in ("1 to 100", "101 to 200"):

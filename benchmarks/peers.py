@@ -1,7 +1,6 @@
 """Other COCO evaluators, each by its fastest documented way in. Every function returns a run that gives the summary."""
 
 import contextlib
-import functools
 import io
 from collections import defaultdict
 from collections.abc import Callable
@@ -36,19 +35,26 @@ def as_rows(arrays: dict[str, np.ndarray], classes: int) -> tuple[dict[str, Any]
     return truth, np.column_stack([image + 1, boxes, scores, labels + 1]).astype(np.float64)
 
 
-def from_arrays(peer: str, truth: dict[str, Any], rows: np.ndarray, load_once: bool = False) -> Run:
-    """The ground truth is indexed beforehand, outside the timing. With `load_once`, so are the detections."""
+def indexed(peer: str, truth: dict[str, Any]) -> Any:
     with contextlib.redirect_stdout(io.StringIO()):
-        indexed = PEERS[peer][0](truth)
-        if load_once:
-            return functools.partial(_evaluate, peer, indexed, indexed.loadRes(rows), "bbox")
-    return lambda: _evaluate(peer, indexed, indexed.loadRes(rows), "bbox")
+        if peer != "pycocotools":
+            return PEERS[peer][0](truth)
+        coco = pycocotools.coco.COCO()
+        coco.dataset = truth
+        coco.createIndex()
+        return coco
+
+
+def from_arrays(peer: str, truth: dict[str, Any], rows: np.ndarray) -> Run:
+    """The ground truth is indexed beforehand, outside the timing."""
+    coco = indexed(peer, truth)
+    return lambda: evaluate(peer, coco, coco.loadRes(rows), "bbox")
 
 
 def from_files(peer: str, truth: Path, detections: Path, iou_type: str) -> Run:
     def run() -> np.ndarray:
-        indexed = PEERS[peer][0](str(truth))
-        return _evaluate(peer, indexed, indexed.loadRes(str(detections)), iou_type)
+        coco = PEERS[peer][0](str(truth))
+        return evaluate(peer, coco, coco.loadRes(str(detections)), iou_type)
 
     return run
 
@@ -73,7 +79,7 @@ def streaming(truth: dict[str, Any], rows: np.ndarray, batch_size: int) -> Run:
     return run
 
 
-def _evaluate(peer: str, truth: Any, detections: Any, iou_type: str) -> np.ndarray:
+def evaluate(peer: str, truth: Any, detections: Any, iou_type: str) -> np.ndarray:
     job = PEERS[peer][1](truth, detections, iou_type)
     job.evaluate()
     return _summary(job)

@@ -6,11 +6,12 @@ from typing import Any
 
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.evaluation.scoring import score
-from keras_coco_metrics.formats.readers import read_detections, read_ground_truth
+from keras_coco_metrics.formats.readers import read_detections, read_ground_truth, without_collector
 from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.report import Report
 
 
+@without_collector()
 def evaluate(
     ground_truth: Any,
     detections: Any,

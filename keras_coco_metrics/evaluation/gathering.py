@@ -3,23 +3,24 @@
 import dataclasses
 import functools
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import packed
 from keras_coco_metrics.core.geometries.bitmaps import as_bitmaps
+from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.core.shapes import DYNAMIC
+from keras_coco_metrics.core.shapes import DYNAMIC, flat
 from keras_coco_metrics.core.tables import match_tables
-from keras_coco_metrics.core.tracing import on_cpu
+from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
 from keras_coco_metrics.evaluation.scoring import scene_of
-from keras_coco_metrics.formats import masks
+from keras_coco_metrics.formats import masks, regions
 from keras_coco_metrics.formats.columns import DetectionColumns, joined, take
 from keras_coco_metrics.metrics.coco import COCOMetrics
-from keras_coco_metrics.metrics.inputs import Inputs, checked, entries
-from keras_coco_metrics.metrics.reading import InputOptions, LabelledRows, read_images, read_predictions
+from keras_coco_metrics.metrics.inputs import Inputs, checked, entries, form_of, input_specs
+from keras_coco_metrics.metrics.reading import InputOptions, read_images, read_predictions
 from keras_coco_metrics.reporting.report import Report
 
 if TYPE_CHECKING:
@@ -34,33 +35,70 @@ def own_dataset(data: Any) -> "DetectionDataset | None":
     return data if module is not None and isinstance(data, module.DetectionDataset) else None
 
 
+class Predicted(NamedTuple):
+    """A model's output for one batch, in original pixels: a row for each detection, padding included."""
+
+    class_id: np.ndarray  # as given
+    label: np.ndarray  # -1 for padding and for classes that are left out
+    mislabelled: np.ndarray
+    image_id: np.ndarray
+    area: np.ndarray
+    score: np.ndarray
+    scale: np.ndarray | None
+    box: np.ndarray | None  # [rows, 4]
+    far_coordinate: np.ndarray | None  # as given; 0 for a detection that is not finite
+    keypoints: np.ndarray | None  # [rows, points, 3]
+
+
+def read_output(options: InputOptions, tables: MatchTables, inputs: Inputs) -> Predicted:
+    """The traced reading. Run op by op, it would take longer than a small model does."""
+    with on_cpu():
+        images = read_images(inputs, options)[0]
+        rows, found = read_predictions(inputs, images, options, tables, DYNAMIC)
+        fields, box, far, points = rows.given.fields, None, None, None
+        if rows.given.boxes is not None:
+            box, far = (
+                tf.stack(rows.given.boxes, 1),
+                tf.where(found.finite, fields[packed.COORDINATES[2]], np.float64(0)),
+            )
+        if "keypoints" in options.geometry.record_fields:
+            points = tf.concat([rows.measures.shapes, fields["keypoints"][:, :, 2:]], axis=2)
+        labels, image_id = (rows.class_id, rows.label, rows.mislabelled), tf.gather(images.image_id, rows.image)
+        return Predicted(*labels, image_id, found.area, flat(found.score), rows.given.scale, box, far, points)
+
+
 class Gatherer:
     """Labels become positions among `settings.class_ids`, and images their rows in the dataset's ground truth."""
 
     def __init__(self, dataset: "DetectionDataset", settings: Settings, box_format: str, ignore_others: bool) -> None:
         self._dataset, self._settings = dataset, settings
-        self._options, self._tables = InputOptions.build(settings, box_format, ignore_others), match_tables(settings)
+        self._read = SharedFunction(
+            read_output,
+            (InputOptions.build(settings, box_format, ignore_others),),
+            match_tables(settings),
+            lambda tables, inputs: (tables.specs(), input_specs(inputs)),
+        )
         self.left_out = 0  # of other classes
         self.largest_coordinate = 0.0  # as the model gave it
 
     def read(self, y_true: Any, y_pred: Any) -> tuple[DetectionColumns, np.ndarray]:
         """One batch's detections, NaN and infinity included, and the labels that are mistakes."""
         inputs, is_packed = self._checked(y_true, y_pred), not isinstance(y_true, dict)
-        with on_cpu():
-            images = read_images(inputs, self._options)[0]
-            rows, found = read_predictions(inputs, images, self._options, self._tables, DYNAMIC)
-        class_id, known = rows.class_id.numpy(), rows.label.numpy() >= 0
-        self.left_out += int(np.sum(~known & (class_id >= 0)))
-        image = self._dataset.rows_of(np.asarray(images.image_id), is_packed)[rows.image.numpy()]
-        box = np.zeros([len(known), 4]) if rows.given.boxes is None else np.transpose(rows.given.boxes)
-        columns = DetectionColumns(
-            image, rows.label.numpy(), box, found.area.numpy(), None, None, np.ravel(found.score)
-        )
-        columns = dataclasses.replace(take(columns, known), has_boxes=rows.given.boxes is not None)
-        if columns.has_boxes:
-            largest = rows.given.fields[packed.COORDINATES[2]].numpy()[known & found.finite.numpy()].max(initial=0)
-            self.largest_coordinate = max(self.largest_coordinate, largest)
-        return self._with_shapes(columns, rows, known), class_id[rows.mislabelled.numpy()]
+        rows = Predicted._make(None if each is None else each.numpy() for each in self._read(inputs, form_of(inputs)))
+        known = rows.label >= 0
+        self.left_out += int(np.sum(~known & (rows.class_id >= 0)))
+        box = np.zeros([len(known), 4]) if rows.box is None else rows.box
+        image = self._dataset.rows_of(rows.image_id, is_packed)
+        columns = DetectionColumns(image, rows.label, box, rows.area, None, rows.keypoints, rows.score)
+        columns = dataclasses.replace(take(columns, known), has_boxes=rows.box is not None)
+        if rows.far_coordinate is not None:
+            self.largest_coordinate = rows.far_coordinate[known].max(initial=self.largest_coordinate)
+        if columns.keypoints is not None and not columns.has_boxes:
+            columns = dataclasses.replace(columns, box=regions.extent(columns.keypoints))
+        if "segmentation" in self._settings.geometry.record_fields:
+            bitmaps = as_bitmaps(inputs["y_pred.masks"], self._settings.geometry.mask_threshold)
+            columns = self._with_masks(columns, bitmaps, known, np.asarray(rows.scale)[known])
+        return columns, rows.class_id[rows.mislabelled]
 
     def _checked(self, y_true: Any, y_pred: Any) -> Inputs:
         """Of `y_true`, only what describes the images is needed."""
@@ -74,18 +112,6 @@ class Gatherer:
                 f"The model's output is not what the metrics take as `y_pred`. {error}. "
                 "`decode` (--decode) can turn it into that."
             ) from None
-
-    def _with_shapes(self, columns: DetectionColumns, rows: LabelledRows, known: np.ndarray) -> DetectionColumns:
-        fields = self._settings.geometry.record_fields
-        if "keypoints" in fields:
-            points = np.dstack([rows.measures.shapes, rows.given.fields["keypoints"][:, :, 2]])[known]
-            low, high = points[:, :, :2].min(axis=1), points[:, :, :2].max(axis=1)
-            box = columns.box if columns.has_boxes else np.hstack([low, high - low])
-            columns = dataclasses.replace(columns, keypoints=points, box=box)
-        if "segmentation" in fields:
-            bitmaps = as_bitmaps(rows.given.bulky["masks"], self._settings.geometry.mask_threshold)
-            columns = self._with_masks(columns, bitmaps, known, np.asarray(rows.given.scale)[known])
-        return columns
 
     def _with_masks(
         self, columns: DetectionColumns, bitmaps: tf.Tensor, known: np.ndarray, scales: np.ndarray

@@ -23,7 +23,7 @@ def normalised(value: Id) -> int | str:
 
 def of_one_type(ids: list[Id]) -> list[Any]:
     """Ids that can be sorted. Strings stay strings unless they are numbers among other numbers."""
-    if all(isinstance(value, str) for value in ids):
+    if {*map(type, ids)} in ({str}, {int}, set()):
         return ids
     numbers = [normalised(value) for value in ids]
     if all(isinstance(number, int) for number in numbers):

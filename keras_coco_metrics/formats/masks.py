@@ -1,6 +1,8 @@
 """Masks as the columns hold them: their sizes, the pixels that they share, and single ones as bitmaps."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, islice
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -63,33 +65,24 @@ def shared_pixels(
 
 def measure(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """[masks, 5]: the box and the pixel count of each RLE mask. Raises ValueError if any counts are malformed."""
-    measures = np.empty((len(counts), 5))
-
-    def measure_some(rows: slice) -> None:
-        measures[rows, 4] = rle.count_pixels(counts[rows], sizes[rows])
-        masks = zip(counts[rows], *sizes[rows].T.tolist(), strict=True)
-        measures[rows, :4] = coco_mask.toBbox([{"size": (h, w), "counts": text} for text, h, w in masks])
-
-    on_all_cores(measure_some, rle.batches(rle.text_lengths(counts)))
-    return measures
+    each = on_all_cores(lambda rows: rle.measure(counts[rows], sizes[rows]), rle.batches(rle.text_lengths(counts)))
+    return np.concatenate([np.empty((0, 5)), *each])
 
 
 def rasterise(masks: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Checked masks, all as compressed RLE counts."""
-    counts = masks.copy()
-    for row in np.flatnonzero([not isinstance(mask, str) for mask in masks]):
-        counts[row] = to_counts(masks[row], *sizes[row].tolist())
+    """Checked masks, all as compressed RLE counts. pycocotools is quicker on many polygons of one size at once."""
+    counts, by_size = masks.copy(), defaultdict(list)
+    rows = np.flatnonzero([type(mask) is not str for mask in masks.tolist()])
+    for row, size in zip(rows.tolist(), sizes[rows].tolist(), strict=True):
+        by_size[tuple(size)].append(row)
+    for size, alike in by_size.items():
+        # Points and lines cover nothing, and pycocotools would take a line's four numbers for a box.
+        each = [[polygon for polygon in masks[row] if len(polygon) >= 6] or [[0.0] * 6] for row in alike]
+        encoded = iter(coco_mask.frPyObjects(list(chain.from_iterable(each)), *size))
+        for row, polygons in zip(alike, each, strict=True):
+            parts = list(islice(encoded, len(polygons)))
+            counts[row] = (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"].decode()
     return counts
-
-
-def to_counts(mask: Mask, height: int, width: int) -> str:
-    """One checked mask as compressed RLE counts."""
-    if isinstance(mask, str):
-        return mask
-    # Points and lines cover nothing, and pycocotools would take a line's four numbers for a box.
-    polygons = [polygon for polygon in mask if len(polygon) >= 6] or [[0.0] * 6]
-    parts = coco_mask.frPyObjects(polygons, height, width)
-    return (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"].decode()
 
 
 def from_resized(bitmap: np.ndarray, size: np.ndarray, scale: float) -> str:
@@ -104,7 +97,7 @@ def from_resized(bitmap: np.ndarray, size: np.ndarray, scale: float) -> str:
 
 def bitmap(mask: Mask, height: int, width: int) -> np.ndarray:
     """One entry of `RecordColumns.masks` as a [height, width] bool array, given its image's size in `Images.sizes`."""
-    runs = rle.expand([to_counts(mask, int(height), int(width))])
+    runs = rle.expand(rasterise(np.fromiter([mask], object), np.array([[height, width]])))
     columns = np.repeat(np.tile([False, True], len(runs.foreground)), runs.lengths())
     return columns.reshape(width, height).T
 

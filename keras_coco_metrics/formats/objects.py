@@ -17,10 +17,12 @@ def as_objects(
     area = np.full(len(box), np.nan) if table.area is None else table.area
     unsized = np.isnan(area)
 
-    masks, masked = None, segmentations.present(table) & boxless
     if "segmentation" in fields:
         segmentations.require(table, "has no `segmentation`, so masks cannot be read from this file.", notes)
-        masked = np.ones_like(masked)
+    masks, masked = (
+        None,
+        np.ones(len(box), bool) if "segmentation" in fields else segmentations.present(table) & boxless,
+    )
     if table.segmentation is not None:
         masks, measures = regions.read_masks(table, sizes, masked, measured=boxless | unsized)
         box[masked & boxless] = measures[masked & boxless, :4]

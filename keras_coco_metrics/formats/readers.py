@@ -1,7 +1,9 @@
 """Picks the reader for a source. Ground truth in any format goes with results in any other."""
 
+import contextlib
+import gc
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from keras_coco_metrics.formats import folders, regions
@@ -20,6 +22,19 @@ from keras_coco_metrics.formats.yolo.labels import is_other_text, read_yolo
 from keras_coco_metrics.formats.yolo.predictions import read_predictions_folder
 
 
+@contextlib.contextmanager
+def without_collector() -> Iterator[None]:
+    """Files make many lists and no cycles. Each search for cycles would go through all of TensorFlow's objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_collector()
 def read_ground_truth(
     source: Any,
     iou_type: str | Collection[str] = "bbox",
@@ -76,12 +91,12 @@ def read_detections(
     are those of `kcm.evaluate`, and the errors those of `read_ground_truth`.
     """
     fields, numbering = regions.fields_for(iou_type), Numbering.checked(class_offset, contiguous_classes)
-    table = (
-        _folder(os.fsdecode(source), truth, fields) if folders.is_folder(source) else read_coco_results(source, fields)
-    )
-    return as_detections(
-        table, truth, fields, JoinOptions(ignore_unknown_images, ignore_unknown_categories, numbering), notes
-    )
+    options = JoinOptions(ignore_unknown_images, ignore_unknown_categories, numbering)
+    if folders.is_folder(source):
+        table = _folder(os.fsdecode(source), truth, fields)
+    else:
+        table = read_coco_results(source, fields)
+    return as_detections(table, truth, fields, options, notes)
 
 
 def _folder(folder: str, truth: GroundTruth, fields: set[str]) -> Table:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BATCH_CHARACTERS = 2**18
+_BATCH_CHARACTERS = 2**17
 _MAX_DIGITS = 6  # enough for any run of a mask of the largest allowed size
 
 
@@ -58,13 +58,24 @@ def expand(counts: Sequence[str] | np.ndarray) -> Runs:
     return Runs(background, foreground, first)
 
 
-def count_pixels(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each mask's foreground pixels. Raises ValueError if any is malformed or does not fill its size."""
-    runs, totals = expand(counts), sizes[:, 0] * sizes[:, 1]
+def measure(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[masks, 5]: each mask's box and pixels. Raises ValueError if any is malformed or does not fill its size."""
+    runs, (height, width) = expand(counts), sizes.T
     pixels = runs.per_mask(runs.foreground)
-    if (runs.per_mask(runs.background) + pixels != totals).any():
+    if (runs.per_mask(runs.background) + pixels != height * width).any():
         raise ValueError("its runs do not add up to the mask's size")
-    return pixels
+
+    def least(values: np.ndarray) -> np.ndarray:
+        """Among each mask's foreground runs, of which some may be empty."""
+        return np.minimum.reduceat(np.where(is_empty, np.int32(2**30), values), runs.first)
+
+    is_empty, end = runs.foreground == 0, _running_sums(runs.background + runs.foreground, runs.first)
+    start = end - runs.foreground
+    row = start % np.repeat(height.astype(np.int32), np.diff(runs.first, append=len(start)))
+    left, right = least(start) // height, (height - 1 - least(-end)) // height
+    top, bottom = least(row), -least(-row - runs.foreground)
+    top, bottom = np.where(bottom > height, 0, top), np.minimum(bottom, height)  # a run may go on in the next column
+    return np.stack([left, top, right - left, bottom - top, pixels], axis=1) * (pixels > 0)[:, None]
 
 
 def intersections(these: Runs, those: Runs) -> np.ndarray:

@@ -84,7 +84,7 @@ def _absent(masks: np.ndarray) -> np.ndarray:
 
 
 def _is_blank(polygons: list[Any]) -> bool:
-    return all(isinstance(polygon, list) and not polygon for polygon in polygons)
+    return all([isinstance(polygon, list) and not polygon for polygon in polygons])
 
 
 def _as_polygons(table: Table, rows: list[int]) -> list[list[list[float]]]:
@@ -137,10 +137,10 @@ def _check_polygons(masks: np.ndarray, rows: list[int], table: Table) -> None:
 def _blame(counts: np.ndarray, sizes: np.ndarray, table: Table, rows: slice) -> None:
     """Raises the error of the first malformed mask in a batch, if it has one."""
     with contextlib.suppress(ValueError):
-        rle.count_pixels(counts[rows], sizes[rows])
+        rle.measure(counts[rows], sizes[rows])
         return
     for row in range(rows.start, rows.stop):
         try:
-            rle.count_pixels(counts[row : row + 1], sizes[row : row + 1])
+            rle.measure(counts[row : row + 1], sizes[row : row + 1])
         except ValueError as error:
             raise table.error(row, f"has malformed RLE `counts`: {error}.") from None

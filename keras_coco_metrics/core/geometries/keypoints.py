@@ -69,9 +69,7 @@ class KeypointGeometry(Geometry):
         )
         areas = tf.constant(batch.objects.columns.area[batch.objects.rows])
         objects = tf.constant(truth[batch.objects.rows]), batch.objects.boxes()
-        return self.overlap_in_tensors(
-            objects, tf.constant(found.take(batch.detections.rows, 0))[:, :, :2], areas, covers
-        )
+        return self.overlap_in_tensors(objects, tf.gather(found, batch.detections.rows)[:, :, :2], areas, covers)
 
     def check_files(self, objects: Any, detections: Any, image_ids: list[Any]) -> None:
         for noun, columns in (("annotation", objects), ("result", detections)):

@@ -74,9 +74,9 @@ def _read_files(paths: list[str]) -> tuple[list[str], list[tuple[int, int]], lis
     file_names, sizes, found = [], [], list[VocObject]()
     for file, path in enumerate(paths):
         root = _parse(path, parser)
-        file_names.append((root.findtext("filename") or "").strip())
-        size = root.find("size")
-        sizes.append((0, 0) if size is None else _size(size, path))
+        own = {child.tag: child for child in root.iterchildren("filename", "size")}
+        file_names.append(_text(own.get("filename")))
+        sizes.append(_size(own["size"], path) if "size" in own else (0, 0))
         found += _objects(root, file, path)
     return file_names, sizes, found
 
@@ -104,19 +104,17 @@ def _size(size: Any, path: str) -> tuple[int, int]:
 def _objects(root: Any, file: int, path: str) -> Iterator[VocObject]:
     """Only an object's own children are read, so a person's parts are no objects, and do not lend it their boxes."""
     for element in root.iterchildren("object"):
-        name, difficult, box = "", "", None
-        for child in element.iterchildren("name", "difficult", "bndbox"):
-            if child.tag == "bndbox":
-                box = child
-            elif child.tag == "name":
-                name = (child.text or "").strip()
-            else:
-                difficult = (child.text or "").strip().lower()
+        own = {child.tag: child for child in element}
+        name, difficult, box = _text(own.get("name")), _text(own.get("difficult")).lower(), own.get("bndbox")
         if not name or box is None or difficult not in _DIFFICULT:
             lack = "no <name>" if not name else "no <bndbox>" if box is None else "a <difficult> that is not 0 or 1"
             raise ValueError(f"{path}: line {element.sourceline} has an object with {lack}.")
         corners = _numbers({corner.tag: corner.text for corner in box}, CORNERS, box, path)
-        yield VocObject(file, element.sourceline, naming.composed(name), _DIFFICULT[difficult], corners)
+        yield VocObject(file, element.sourceline, name, _DIFFICULT[difficult], corners)
+
+
+def _text(element: Any) -> str:
+    return "" if element is None else (element.text or "").strip()
 
 
 def _numbers(texts: dict[str, Any], tags: Iterable[str], parent: Any, path: str, absent: Any = None) -> list[float]:
@@ -132,7 +130,7 @@ def _numbers(texts: dict[str, Any], tags: Iterable[str], parent: Any, path: str,
 
 def _table(found: list[VocObject], folder: str, paths: list[str], image_ids: list[Any]) -> Table:
     file, line, name, difficult, corners = (list(column) for column in zip(*found, strict=True)) if found else [[]] * 5
-    classes, category = coded(name)
+    classes, category = coded([naming.composed(each) for each in name])
     image, box = np.array(file, np.int32), as_boxes(np.reshape(corners, (-1, 4)))
     table = Table(
         *(folder, None, Keys(image_ids), Keys(classes), np.array(line), image, category, box, np.full(len(box), 4)),

@@ -78,7 +78,7 @@ def image_names(folder: str, argument: str) -> list[str]:
     with as_os_errors(folder):
         if not tf.io.gfile.isdir(folder):
             raise ValueError(f"`{argument}` must be a folder of images. Received: {folder!r}, which is not a folder")
-        names = folders.files_in(folder, EXTENSIONS, tf.io.gfile.walk if is_remote(folder) else None)
+        names = folders.files_in(folder, EXTENSIONS, tf.io.gfile.walk if is_remote(folder) else os.walk)
     if not names:
         raise ValueError(f"{folder} and its subfolders hold no image: no file name ends in {', '.join(EXTENSIONS)}.")
     return names

@@ -45,7 +45,7 @@ def is_folder(source: object) -> bool:
 
 
 def files_in(folder: str, extensions: Collection[str], walk: Walk | None = None) -> list[str]:
-    """Relative to the folder, with forward slashes, and sorted. Hidden files and folders are skipped."""
+    """Relative to the folder, with forward slashes, and sorted. Skips hidden ones, and by default follows links."""
     found, files = [], 0
     for parent, _, names in (walk or _walk_locally)(folder, onerror=_raise):
         if (files := files + len(names)) > MAX_FILES:
@@ -123,7 +123,7 @@ def _walk_locally(folder: str, onerror: Callable[[OSError], None]) -> Iterator[t
 
 
 def _is_shown(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+    return not name.startswith(".")
 
 
 def _raise(error: Exception) -> None:

@@ -72,7 +72,7 @@ def remark_on_classes(
     best = max(others, key=others.__getitem__, default=None)
     if best is not None and others[best] >= max(2 * agreeing + 1, len(true) / 2):
         return f"{seen} With {best}, {others[best]} would."
-    if len(true) >= _FEWEST_FOR_AN_ORDER:
+    if len(true) >= _FEWEST_FOR_AN_ORDER and len(classes) > 1:
         remedy = "" if truth.has_own_category_ids else " Give the model's order as `class_names` (--class-names)."
         return f"{seen} Do the results list the classes in another order?{remedy}"
     return None

@@ -120,7 +120,7 @@ def _add_label_options(add: Callable[..., Any]) -> None:
         "--class-names",
         type=_items,
         metavar="NAME,...",
-        help="for VOC, the classes in the model's order; their ids count from 1 (default: alphabetical)",
+        help="for VOC, the classes in the model's order; their ids count from 1 (default: sorted)",
     )
 
 

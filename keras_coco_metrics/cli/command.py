@@ -1,6 +1,7 @@
 """What the command does with the options that `keras_coco_metrics_launcher` has read."""
 
 import inspect
+import os
 from argparse import Namespace
 
 import tensorflow as tf
@@ -87,6 +88,8 @@ def _check_paths(arguments: Namespace) -> None:
         inputs.append(arguments.source)  # not a folder of images, which may well hold the results too
     if not any(path.lower().endswith((".txt", ".xml")) for path in outputs.values()):
         inputs = [path for path in inputs if not folders.is_folder(path)]  # likewise for labels and predictions
+    else:
+        inputs += [os.path.dirname(path) or "." for path in inputs if is_description(path)]
     inputs += given("model").values()
     destinations.check_files(outputs, inputs=inputs)
     if given("logdir"):

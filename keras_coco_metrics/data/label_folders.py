@@ -66,7 +66,7 @@ def from_voc(
         annotations: The local folder of XML files.
         image_dir: The folder of the images. Each is found by the name of its XML file, or else by its `filename`.
         split: The path of a list of images, or the name of one in `ImageSets/Main`. By default, all images.
-        class_names: The classes in the order of their labels. By default, those of all the files, alphabetically.
+        class_names: The classes in the order of their labels. By default, those of all the files, sorted.
         options: Those of `from_coco`, from `image_size` on.
     """
     if not folders.is_folder(annotations):

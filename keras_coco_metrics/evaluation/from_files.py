@@ -46,7 +46,7 @@ def evaluate(
         ignore_unknown_categories: Likewise for categories.
         split: For YOLO, an entry of the `data.yaml`, by default `"val"`. For VOC, the path of a list of images, or the
             name of one in `ImageSets/Main`.
-        class_names: For VOC, the classes in the order of their ids, which count from 1. By default alphabetical.
+        class_names: For VOC, the classes in the order of their ids, which count from 1. By default sorted.
         class_offset: Added to each result's class first, such as -1 for results that count from 1 and labels from 0.
         contiguous_classes: The results number the categories from 0, in sorted id order.
         image_ids: Score only these images.

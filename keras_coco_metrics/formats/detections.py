@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_coco_metrics.formats import regions, segmentations
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, take
+from keras_coco_metrics.formats.image_joining import remark_on_images
 from keras_coco_metrics.formats.joining import JoinOptions, goes_by_category_names, join
 from keras_coco_metrics.formats.numbering import remark_on_classes
 from keras_coco_metrics.formats.table import Table
@@ -33,9 +34,11 @@ def as_detections(
         np.sign(detections.box[:, 2]) * np.sign(detections.box[:, 3]) < 0,
         "the box has a negative side; it counts as a false positive here, while pycocotools leaves it out.",
     )
-    if notes is not None and not goes_by_category_names(table, truth, options.numbering):
-        remark = remark_on_classes(table.categories.ids, table.category, detections, truth)
-        notes += [f"{table.name}: {remark}"] if remark else []
+    if notes is not None:
+        remarks = [remark_on_images(table, detections, truth)]
+        if not goes_by_category_names(table, truth, options.numbering):
+            remarks.append(remark_on_classes(table.categories.ids, table.category, detections, truth))
+        notes += [f"{table.name}: {remark}" for remark in remarks if remark]
     return detections
 
 

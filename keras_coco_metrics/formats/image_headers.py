@@ -11,8 +11,9 @@ def displayed_size(path: str) -> tuple[int, int]:
     """The height and width once the image is turned as its EXIF tag says."""
     try:
         with Image.open(path, formats=FORMATS) as picture:
-            # Pillow turns a TIFF by itself, and would decode a whole PNG in search of a tag that is not in its header.
-            is_turned = "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNED
+            # Pillow turns a TIFF by itself. A PNG's own `getexif` would decode it, in search of a tag after the pixels.
+            exif = {} if picture.format == "TIFF" else Image.Image.getexif(picture)
+            is_turned = exif.get(ExifTags.Base.Orientation) in QUARTER_TURNED
             return picture.size if is_turned else (picture.height, picture.width)
     except UnidentifiedImageError:
         raise ValueError(f"{path}: is none of {', '.join(FORMATS)}, so its size cannot be read.") from None

@@ -8,7 +8,8 @@ import numpy as np
 
 from keras_coco_metrics.formats import ids, naming
 from keras_coco_metrics.formats.columns import GroundTruth
-from keras_coco_metrics.formats.naming import AMBIGUOUS, UNKNOWN, ImageFinder
+from keras_coco_metrics.formats.image_joining import find_images
+from keras_coco_metrics.formats.naming import AMBIGUOUS
 from keras_coco_metrics.formats.numbering import Numbering, advice_on_unknown, option
 from keras_coco_metrics.formats.table import Table
 
@@ -35,65 +36,28 @@ def goes_by_category_names(table: Table, truth: GroundTruth, numbering: Numberin
     """Unless a side has no names, both have the same table, or the user has said how the results are numbered."""
     if None in table.categories.ids:
         return True
-    is_named = truth.category_names != list(map(str, truth.category_ids))
-    own_table = dict(zip(truth.category_ids, truth.category_names, strict=True))
-    return is_named and table.categories.declared not in (None, own_table) and numbering == Numbering()
+    keys, own_table = table.categories, dict(zip(truth.category_ids, truth.category_names, strict=True))
+    if keys.declared is None or keys.declared == own_table or numbering != Numbering():
+        return False
+    # Names that merely repeat the ids may be placeholders, or the classes may really be called by numbers.
+    are_numbers = any(all(name == str(id_) for id_, name in side.items()) for side in (keys.declared, own_table))
+    return not are_numbers or set(keys.names or []) <= set(truth.category_names)
 
 
 def _image_rows(table: Table, truth: GroundTruth, ignore_unknown: bool, notes: list[str] | None) -> np.ndarray:
-    keys, known = table.images, truth.images
-    found, noun, spelled, listed = ids.positions(keys.ids, known.ids), "ids", keys.ids, list[Any](known.ids)
-    if any(known.file_names) and (keys.names is not None or (found < 0).any()):
-        given = [name or image_id for name, image_id in zip(keys.names or keys.ids, keys.ids, strict=True)]
-        named = _images_by_name(given, found, table, truth)
-        if keys.declared or _fit_better(named, found, has_names=keys.names is not None):
-            found, noun, spelled, listed = named, "names", given, list(known.file_names)
-            _check_reconciled(table, truth, found, given)
-
+    found, names = find_images(table, truth, notes)
+    noun, spelled, listed = "ids", table.images.ids, list[Any](truth.images.ids)
+    if names is not None:
+        noun, spelled, listed = "names", names, list(truth.images.file_names)
     rows, unknown = found[table.image], ids.listing(compress(spelled, found < 0))
     if not ignore_unknown or (rows < 0).all():
         cause = "Are the results for another split?"
+        if names is None:
+            cause += " If the ids are stems of file names, give each result a `file_name`."
         problem = _misfit(f"image {noun}", unknown, listed, cause, "ignore_unknown_images", (rows >= 0).any())
         table.refuse(rows < 0, problem)
     table.note(notes, rows < 0, f"left out because the ground truth lacks the image ({noun} {unknown}).")
     return rows
-
-
-def _images_by_name(given: list[Any], by_id: np.ndarray, table: Table, truth: GroundTruth) -> np.ndarray:
-    """The id decides among images of one name. It stands in for a missing name where all others agree with theirs."""
-    finder, rows = ImageFinder(truth.images), by_id.copy()
-    is_named = np.array([table.images.names is None or bool(table.images.names[key]) for key in range(len(given))])
-    for key in np.flatnonzero(is_named):
-        candidates = finder.candidates(given[key])
-        rows[key] = by_id[key] if by_id[key] in candidates else naming.only(candidates)
-    return rows if (rows == by_id).all() else np.where(is_named, rows, UNKNOWN)
-
-
-def _fit_better(named: np.ndarray, by_id: np.ndarray, has_names: bool) -> bool:
-    """File names that fit at all go before ids. Ids are read as names only if more of them fit that way."""
-    fitting = np.count_nonzero(named != UNKNOWN)
-    return bool(fitting > 0 or (by_id < 0).all() if has_names else fitting > np.count_nonzero(by_id >= 0))
-
-
-def _check_reconciled(table: Table, truth: GroundTruth, found: np.ndarray, given: list[Any]) -> None:
-    def refuse(key: int, problem: str) -> None:
-        table.refuse(table.image == key, f"names the image {given[key]!r}, {problem}.")
-
-    first: dict[int, int] = {}
-    for key, row in enumerate(found.tolist()):
-        if row == AMBIGUOUS:
-            alike = ids.listing(
-                truth.images.file_names[row] for row in ImageFinder(truth.images).candidates(given[key])
-            )
-            refuse(key, f"which could be any of the ground truth's {alike}. Give the folder and the extension too")
-        if row < 0:
-            continue
-        other = given[first.setdefault(row, key)]
-        if isinstance(other, str) and isinstance(given[key], str) and naming.differ(other, given[key]):
-            refuse(key, f"and other results {other!r}, but the ground truth has only {truth.images.file_names[row]!r}")
-        own, true = table.images.sizes and table.images.sizes[key], truth.images.sizes[row].tolist()
-        if own and all(own) and all(true) and list(own) != true:
-            refuse(key, f"as {own[1]:g} x {own[0]:g} pixels, but in the ground truth it is {true[1]} x {true[0]}")
 
 
 def _labels(
@@ -122,10 +86,10 @@ def _labels_by_name(table: Table, truth: GroundTruth, numbering: Numbering) -> n
     keys, with_objects = table.categories, set(np.unique(truth.objects.label).tolist())
     if numbering != Numbering():
         raise ValueError(f"{table.name}: names its classes instead of numbering them, so leave out {numbering}.")
-    labels = ids.positions(keys.ids, truth.category_ids)
+    labels, finder = ids.positions(keys.ids, truth.category_ids), naming.CategoryFinder(truth.category_names)
     for key, name in enumerate(keys.names or []):
         # Roboflow lists a category without objects first, which may be called as a real one is.
-        candidates = [] if name is None else naming.categories_named(name, truth.category_names)
+        candidates = [] if name is None else finder.candidates(name)
         candidates = [label for label in candidates if label in with_objects] or candidates
         labels[key] = labels[key] if labels[key] in candidates else naming.only(candidates)
         if labels[key] == AMBIGUOUS:

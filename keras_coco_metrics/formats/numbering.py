@@ -9,7 +9,7 @@ from keras_coco_metrics.formats import ids
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 
 # The look at the boxes takes so many objects, and for each the first so many detections of its image.
-_SAMPLED_OBJECTS, _SAMPLED_DETECTIONS = 500, 300
+SAMPLED_OBJECTS, _SAMPLED_DETECTIONS = 500, 300
 _CLOSE = 0.2  # of an object's side: how far a detection's corners may be from its own
 _FEWEST_FOR_AN_ORDER = 20  # objects, before classes that no numbering fits are remarked on
 
@@ -60,7 +60,7 @@ def remark_on_classes(
     classes: list[int], category: np.ndarray, found: DetectionColumns, truth: GroundTruth
 ) -> str | None:
     """If the boxes fit the objects but their classes do not. `category` is each detection's position in `classes`."""
-    objects, detections = _same_boxes(truth, found)
+    objects, detections = same_boxes(truth, found)
     true, keys = truth.objects.label[objects], category[detections]
     agreeing = int(np.sum(found.label[detections] == true))
     if len(true) < 2 or 2 * agreeing >= len(true):
@@ -91,11 +91,11 @@ def _fitting(classes: list[int], known: list[int]) -> Iterator[tuple[Numbering, 
             yield numbering, labels
 
 
-def _same_boxes(truth: GroundTruth, found: DetectionColumns) -> tuple[np.ndarray, np.ndarray]:
+def same_boxes(truth: GroundTruth, found: DetectionColumns) -> tuple[np.ndarray, np.ndarray]:
     """Some objects, and for each the best detection of any class whose box is about the same. This scores nothing."""
     if not len(found.score):
         return np.zeros(0, int), np.zeros(0, int)
-    objects = np.arange(0, len(truth.objects.image), len(truth.objects.image) // _SAMPLED_OBJECTS + 1)
+    objects = np.arange(0, len(truth.objects.image), len(truth.objects.image) // SAMPLED_OBJECTS + 1)
     order, counts = np.argsort(found.image, kind="stable"), np.bincount(found.image, minlength=len(truth.images.ids))
     image, columns = truth.objects.image[objects], np.arange(min(counts.max(), _SAMPLED_DETECTIONS))
     rivals = order.take((counts.cumsum() - counts)[image, None] + columns, mode="clip")

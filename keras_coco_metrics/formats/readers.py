@@ -12,14 +12,14 @@ from keras_coco_metrics.formats.coco.results import read_coco_results
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.detections import as_detections
 from keras_coco_metrics.formats.joining import JoinOptions
-from keras_coco_metrics.formats.naming import ImageFinder
+from keras_coco_metrics.formats.naming import CategoryFinder, ImageFinder
 from keras_coco_metrics.formats.numbering import Numbering
 from keras_coco_metrics.formats.table import Table
 from keras_coco_metrics.formats.voc.annotations import read_voc
 from keras_coco_metrics.formats.voc.class_files import class_of, read_class_files
 from keras_coco_metrics.formats.yolo.description import is_description
 from keras_coco_metrics.formats.yolo.labels import is_other_text, read_yolo
-from keras_coco_metrics.formats.yolo.predictions import read_predictions_folder
+from keras_coco_metrics.formats.yolo.predictions import read_predictions_folder, starts_as_yolos
 
 
 @contextlib.contextmanager
@@ -100,19 +100,18 @@ def read_detections(
 
 
 def _folder(folder: str, truth: GroundTruth, fields: set[str]) -> Table:
-    """Both kinds have six columns, so the files' names tell: YOLO's are those of images, and VOC's of classes."""
+    """VOC's files are named after classes, and YOLO's after images. Where there are both, the latter's lines tell."""
     files = folders.files_in(folder, [".txt"])
     if not files:
         raise ValueError(
             f"{folder}: holds no .txt file. Results are a COCO file, or a folder of YOLO's or VOC's files."
         )
-    finder = ImageFinder(truth.images)
-    others = [file for file in files if not finder.candidates(file[: -len(".txt")])]
-    classes = {file: name for file in others if (name := class_of(file, truth.category_names)) is not None}
-    if len(classes) <= len(files) - len(others):
-        return read_predictions_folder(folder, files, truth, fields)
-    for file in files:
-        stem = os.path.basename(file)[: -len(".txt")]
-        if file not in classes and not is_other_text(stem):
-            classes[file] = class_of(file, truth.category_names) or stem
-    return read_class_files(folder, classes)
+    finder, stems = ImageFinder(truth.images), {file: file[: -len(".txt")] for file in files}
+    categories = CategoryFinder(truth.category_names)
+    classes = {file: class_of(file, categories) for file in files}
+    classes = {file: name for file, name in classes.items() if name or not is_other_text(os.path.basename(file))}
+    if any(classes.values()):
+        of_images = (os.path.join(folder, file) for file in classes if finder.candidates(stems[file]))
+        if not any(map(starts_as_yolos, of_images)):
+            return read_class_files(folder, {file: name or stems[file] for file, name in classes.items()})
+    return read_predictions_folder(folder, files, truth, finder, fields)

@@ -1,5 +1,6 @@
 """The queue as graphs see it: a variable for each input, which holds one batch after another."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,8 @@ class Buffers:
             counts, sizes = self._backlog.read_value(), _sizes(inputs)
             valid = screening.is_plainly_valid(inputs, self._reading, self._class_ids, screening.TENSORFLOW)
             taken = tf.reduce_all(sizes <= counts[1:]) & valid
-            all_or_none = tf.cast(taken, tf.int64)
-            images = sizes[0] * all_or_none
+            images = sizes[0] * tf.cast(taken, tf.int64)
+            all_or_none = tf.minimum(images, 1)
             places = tf.range(images) + counts[0]
             for key, value in inputs.items():
                 buffer, shape = self._inputs[key], tf.shape(value, tf.int64) * all_or_none
@@ -60,7 +61,7 @@ class Buffers:
 
     def make_room(self, inputs: Inputs) -> None:
         """Once nothing waits. The buffers stay as wide as the widest batch since they were released."""
-        with tf.name_scope("queue"), on_cpu():
+        with tf.name_scope("queue"), on_cpu(), self._once_scored():
             before = {key: current_shape(buffer) for key, buffer in self._inputs.items()}
             each = {key: tf.maximum(before[key], tf.shape(value, tf.int64))[1:] for key, value in inputs.items()}
             image_bytes = tf.add_n([tf.reduce_prod(each[key]) * value.dtype.size for key, value in inputs.items()])
@@ -78,13 +79,18 @@ class Buffers:
 
     def release(self) -> None:
         """Frees the memory, once nothing waits."""
-        for buffer in self._inputs.values():
-            buffer.assign(_nothing(buffer), read_value=False)
+        with self._once_scored():
+            for buffer in self._inputs.values():
+                buffer.assign(_nothing(buffer), read_value=False)
 
     def close(self) -> None:
         """Once nothing waits: there is never room again."""
         self._most_bytes.assign(0)
         self._backlog.assign(tf.zeros_like(self._backlog))
+
+    def _once_scored(self) -> AbstractContextManager[None]:
+        """A graph orders only the uses of one variable, and the scoring that comes first may yet be cancelled."""
+        return tf.control_dependencies([self._backlog.read_value()])
 
 
 def _sizes(inputs: Inputs) -> tf.Tensor:

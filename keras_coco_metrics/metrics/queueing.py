@@ -21,15 +21,18 @@ from keras_coco_metrics.metrics.reading import InputOptions
 MOST_BYTES = 2**22  # of the inputs that wait, padding included
 _LARGEST_BATCH = MOST_BYTES // 4  # a larger one gains too little
 
+Score = Callable[[list[Inputs]], None]  # matches a batch for each replica, and clears the `Backlog`
+Trace = Callable[[Inputs], None]  # prepares that for a form of batch, or raises if the form will not do
+
 
 class Queue:
     """Hands all batches on to `score`, in order. The caller holds the state's lock."""
 
     def __init__(
-        self, reading: InputOptions, class_ids: tf.Tensor, backlog: tf.Variable, score: Callable[[list[Inputs]], None]
+        self, reading: InputOptions, class_ids: tf.Tensor, backlog: tf.Variable, score: Score, trace: Trace
     ) -> None:
         self._reading, self._class_ids, self._backlog, self._score = reading, class_ids, backlog, score
-        self._listed: Listed | None = Listed(reading, class_ids.numpy(), score)  # until a graph is traced
+        self._listed: Listed | None = Listed(reading, class_ids.numpy(), backlog, score, trace)  # until a graph comes
         self._buffers: Buffers | None = None  # for the form of the first small batch in a graph
         self._may_make_buffers = True  # until a graph reads the tally, and would not know of them
 
@@ -110,8 +113,11 @@ class Queue:
 class Listed:
     """Batches of one form, as NumPy arrays."""
 
-    def __init__(self, reading: InputOptions, class_ids: np.ndarray, score: Callable[[list[Inputs]], None]) -> None:
-        self._reading, self._class_ids, self._score = reading, class_ids, score
+    def __init__(
+        self, reading: InputOptions, class_ids: np.ndarray, backlog: tf.Variable, score: Score, trace: Trace
+    ) -> None:
+        self._reading, self._class_ids, self._backlog = reading, class_ids, backlog
+        self._score, self._trace = score, trace
         self.clear()
 
     def clear(self) -> None:
@@ -127,6 +133,7 @@ class Listed:
         form, (images, width) = form_of(arrays), labels_of("y_pred", arrays).shape[:2]
         image_bytes = sum([array.nbytes for array in arrays.values()]) // max(images, 1)
         if form != self._form or (self._images + images) * max(self._image_bytes, image_bytes) > MOST_BYTES:
+            self._trace(inputs)
             self.flush()
         if images:
             self._batches.append(arrays)
@@ -137,13 +144,12 @@ class Listed:
         if not self._batches:
             return
         joined = {key: tf.constant(_joined([batch[key] for batch in self._batches])) for key in self._batches[0]}
-        before = vars(self).copy()
-        self.clear()  # beforehand, since Ctrl-C takes effect only once the images have been scored
+        self._backlog.assign(Backlog(self._images, 0, 0, 0))
         try:
             self._score([joined])
-        except Exception:
-            vars(self).update(before)
-            raise
+        finally:  # Ctrl-C may come before the images are scored or just after, and only the backlog tells which
+            if not self._backlog.numpy().any():
+                self.clear()
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -68,7 +68,7 @@ class Scorer:
         self._xla_figures_function = compiled_figures_function(settings.rules, self.result_tables)
         self._reset_function = SharedFunction(reset_state, (), self.store, lambda store, nothing: (store, nothing))
         self.result_function = summary_function(settings.rules, self.result_tables)
-        self._queue = Queue(reading, self.match_tables.class_ids, self.store.backlog, self._score)
+        self._queue = Queue(reading, self.match_tables.class_ids, self.store.backlog, self._score, self._trace)
 
     def update(self, inputs: Inputs) -> None:
         distribution.once_for_all_replicas(self._update, inputs)
@@ -92,7 +92,7 @@ class Scorer:
             self.lock.run(self._queue.close)
 
     def variables(self) -> list[tf.Variable]:
-        """They hold the whole state."""
+        """They hold the whole state, until the next update."""
         return [*tf.nest.flatten(self.store), *self.lock.run(self._queue.variables)]
 
     def add(self, shards: list[Tally]) -> None:
@@ -212,6 +212,9 @@ class Scorer:
         else:
             self.lock.run(lambda: self._queue.add(batches), inputs=batches)
 
+    def _trace(self, inputs: Inputs) -> None:
+        self.update_function.concrete([inputs], (1, form_of(inputs)))
+
     def _score(self, batches: list[Inputs]) -> None:
         form = (len(batches), form_of(batches[0]))
         if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
@@ -256,10 +259,11 @@ def update_state(
                 batch = batch.only(store.first_sightings(batch))
         with on_cpu():
             tally = counting.count(batch, tables, options, DYNAMIC)
-        with tf.name_scope("store"), tf.control_dependencies([accepted]):
-            store.append(tally)
-    with tf.name_scope("store"), tf.control_dependencies([accepted]):
-        store.backlog.assign(tf.zeros_like(store.backlog), read_value=False)  # nothing waits once a batch is scored
+        # An error elsewhere in a graph cancels the loops. So the writes, which have none, wait for all of them.
+        counted = [part for part in tf.nest.flatten(tally, expand_composites=True) if part is not None]
+        with tf.name_scope("store"), tf.control_dependencies([accepted, *counted]):
+            store.append(tally, is_seen=batch.image_id is not None)
+            store.backlog.assign(tf.zeros_like(store.backlog), read_value=False)  # nothing waits once a batch is scored
 
 
 def update_state_in_xla(

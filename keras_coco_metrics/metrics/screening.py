@@ -31,6 +31,11 @@ class Ops(NamedTuple):
     nearest: Callable[..., Any]  # for each value, the first of some ascending ones that is no smaller, or the last
 
 
+def _nearest(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    place = tf.raw_ops.LowerBound(sorted_inputs=ascending[None], values=tf.reshape(values, [1, tf.size(values)]))
+    return tf.reshape(tf.gather(ascending, tf.minimum(place, tf.size(ascending) - 1)), tf.shape(values))
+
+
 NUMPY = Ops(
     np.asarray,
     np.ndarray.all,
@@ -39,16 +44,7 @@ NUMPY = Ops(
     np.minimum,
     lambda ascending, values: ascending.take(ascending.searchsorted(values), mode="clip"),
 )
-TENSORFLOW = Ops(
-    tf.cast,
-    tf.reduce_all,
-    tf.reduce_max,
-    tf.round,
-    tf.minimum,
-    lambda ascending, values: tf.reshape(
-        tf.gather(ascending, tf.searchsorted(ascending[:-1], tf.reshape(values, [-1]))), tf.shape(values)
-    ),
-)
+TENSORFLOW = Ops(tf.cast, tf.reduce_all, tf.reduce_max, tf.round, tf.minimum, _nearest)
 
 
 def is_plainly_valid(inputs: Mapping[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Any:

@@ -18,6 +18,7 @@ from keras_coco_metrics.metrics import capacity, faults, repeats
 class Store(NamedTuple):
     tally: Tally  # of variables
     seen: tf.Variable  # the table of `repeats`, with every fingerprint in the log of images
+    seen_too_much: tf.Variable  # [] bool: it has others too, from an update that was cut short
     backlog: tf.Variable  # [4] int64: see `buffers.Backlog`
     faults: tf.Variable  # see `faults.as_record`
     running: tf.Variable  # [figures] float64: the last running figures
@@ -28,7 +29,8 @@ class Store(NamedTuple):
     def create(cls, empty: Tally, figures: int) -> "Store":
         seen, running = repeats.cleared(0), tf.zeros([figures], tf.float64)
         backlog, no_faults = tf.zeros([4], tf.int64), tf.constant(faults.NO_FAULTS)
-        values = cls(empty, seen, backlog, no_faults, running, tf.zeros([], tf.int64), tf.constant(False))
+        no = tf.constant(False)
+        values = cls(empty, seen, no, backlog, no_faults, running, tf.zeros([], tf.int64), no)
         fixed = tf.nest.map_structure(tf.TensorSpec.from_tensor, values)
         specs = fixed._replace(tally=empty.specs(), seen=any_size(seen), running=any_size(running))
         leaves = [
@@ -39,7 +41,7 @@ class Store(NamedTuple):
 
     def reset(self) -> None:
         """The logs keep their room, which a compiled step relies on."""
-        for variable in (*self._counters(), self.seen, self.backlog, self.running, self.running_at):
+        for variable in (*self._counters(), self.seen, self.running, self.running_at):
             _clear(variable)
         self.faults.assign(faults.NO_FAULTS)
 
@@ -60,13 +62,15 @@ class Store(NamedTuple):
             raise
 
     def first_sightings(self, batch: Batch) -> tf.Tensor:
-        """Which of a batch's images are new. They then count as seen, so the batch must be appended."""
+        """Which of a batch's images are new. They count as seen once the batch is appended, which comes next."""
         if batch.counted is None:
             return self._see(batch.fingerprint)
         return self._see(tf.where(batch.counted, batch.fingerprint, np.int64(NO_FINGERPRINT)))
 
-    def append(self, tally: Tally) -> None:
-        """Adds a trimmed tally. Logs grow by half when full."""
+    def append(self, tally: Tally, is_seen: bool) -> None:
+        """Adds a trimmed tally, whose images may just have been `seen`. Logs grow by half when full."""
+        if is_seen:
+            self.seen_too_much.assign(False, read_value=False)
         starts = self.tally.lengths.read_value()
         begin, end = tf.split(starts, len(KINDS)), tf.split(starts + tally.lengths, len(KINDS))
         needed = {name: end[LENGTH_OF[name]] for name in tally.logs}
@@ -84,7 +88,7 @@ class Store(NamedTuple):
     def append_shard(self, shard: Tally) -> None:
         """Adds the trimmed tally of another metric."""
         self._see(ImageRows.of(shard.logs["images"]).fingerprint)
-        self.append(shard)
+        self.append(shard, is_seen=True)
 
     def append_in_xla(self, tally: Tally, checks: list[faults.Check]) -> None:
         """Adds a tally and records the checks that failed.
@@ -118,8 +122,14 @@ class Store(NamedTuple):
             full = images > slots  # only when the log of images has long run out of room
             return repeats.enter(self.seen, tf.where(full, np.int64(NO_FINGERPRINT), fingerprints)) | full
         least = repeats.SLOTS_PER_IMAGE * images
-        earlier = tf.cond(least > slots, lambda: self._start_seen_again(2 * least), lambda: fingerprints[:0])
-        return repeats.enter(self.seen, tf.concat([earlier, fingerprints], axis=0))[tf.size(earlier) :]
+        is_due = (least > slots) | self.seen_too_much
+        with tf.control_dependencies([is_due]):
+            marked = self.seen_too_much.assign(True, read_value=False)
+        with tf.control_dependencies([marked]):
+            earlier = tf.cond(
+                is_due, lambda: self._start_seen_again(tf.maximum(2 * least, slots)), lambda: fingerprints[:0]
+            )
+            return repeats.enter(self.seen, tf.concat([earlier, fingerprints], axis=0))[tf.size(earlier) :]
 
     def _start_seen_again(self, slots: tf.Tensor) -> tf.Tensor:
         """Empties the table at this size, and gives the fingerprints that have to be entered again."""
@@ -128,7 +138,7 @@ class Store(NamedTuple):
         return ImageRows.of(log).fingerprint
 
     def _counters(self) -> list[tf.Variable]:
-        return [*self.tally.totals, self.tally.extremes, self.tally.lengths]
+        return [*self.tally.totals, self.tally.extremes, self.tally.lengths, self.backlog]
 
     def _add_counts(self, tally: Tally) -> None:
         for variable, count in zip(self.tally.totals, tally.totals, strict=True):

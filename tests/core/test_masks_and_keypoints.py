@@ -75,6 +75,13 @@ def test_probabilities_count_above_the_threshold_and_the_state_keeps_no_masks():
     assert sum(variable.numpy().nbytes for variable in metric.variables) < y_pred["masks"][0, :2].nbytes
 
 
+def test_bool_masks_that_hold_255_as_pillows_do():
+    scene = without(mask_scene(0), "bbox")
+    sides = [side | {"masks": (side["masks"] * np.uint8(255)).view(bool)} for side in scene.dicts()]
+    metric = kcm.COCOMetrics(scene.class_ids, "xywh", iou_type="segm")
+    assert_figures(metric(*sides), pycocotools_scores(scene, "segm").summary)
+
+
 def test_labelled_points_are_counted_from_the_flags_without_num_keypoints():
     scene = keypoint_scene(4)
     y_true, y_pred = scene.dicts()

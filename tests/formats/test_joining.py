@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -60,7 +61,7 @@ def test_any_ground_truth_goes_with_any_results(tmp_path, labels, results):
         (["2.jpg", "1.jpg"], {"image_id": 1, "file_name": "1.jpg"}, 1),  # a stem that is another image's id
         (["2.jpg", "1.jpg"], {"image_id": 1}, 0),
         (["a.jpg", "a.jpg"], {"image_id": 2, "file_name": "a.jpg"}, 1),
-        (["a.jpg", "b.jpg"], {"image_id": 2, "file_name": "frame_0002.jpg"}, 1),  # names that fit nothing at all
+        (["a.jpg", None], {"image_id": 2, "file_name": "b.jpg"}, 1),
     ],
 )
 def test_images_by_name(file_names, fields, row):
@@ -70,14 +71,22 @@ def test_images_by_name(file_names, fields, row):
 @pytest.mark.parametrize(
     ("file_names", "given", "cause"),
     [
-        (["a/1.jpg", "b/1.jpg"], ["1.jpg"], "could be any of the ground truth's 'a/1.jpg', 'b/1.jpg'"),
-        (["a.jpg", "a.png"], ["a"], "could be any"),
-        (["a.jpg"], ["train/a.jpg", "val/a.jpg"], "'val/a.jpg', and other results 'train/a.jpg'"),
+        (["a/1.jpg", "b/1.jpg"], ["a/1.jpg", "1.jpg"], "could be any of the ground truth's 'a/1.jpg', 'b/1.jpg'"),
+        (["a.jpg", "a.png"], ["a.png", "a"], "could be any"),
+        (["a.jpg", "b.jpg"], ["b", "train/a.jpg", "val/a.jpg"], "fits another name in the results just as well"),
+        (["val/a.jpg"], ["val/a.jpg", "train/a.jpg"], "Unknown image names: 'train/a.jpg'"),
+        (["1.jpg", "b.jpg"], ["1.jpg", "01.jpg"], "Unknown image names: '01.jpg'"),
+        (["s.left.jpg"], ["s.left", "s.right"], "Unknown image names: 's.right'"),
+        (
+            ["2.jpg", "3.jpg"],
+            [2, 3],
+            "Unknown image ids: 3.*give each result a `file_name`",
+        ),  # as stems, both would fit
         (["a.jpg"], ["a", "b"], r"Unknown image names: 'b'.*--ignore-unknown-images"),
     ],
 )
 def test_names_are_not_guessed(file_names, given, cause):
-    with pytest.raises(ValueError, match=rf"results\[{len(given) - 1}\].*{cause}"):
+    with pytest.raises(ValueError, match=rf"results\[1\].*{cause}"):
         read(named(*file_names), [result(image_id=name) for name in given])
 
 
@@ -96,6 +105,47 @@ def test_names_are_not_guessed(file_names, given, cause):
 def test_tables_that_cannot_be_reconciled(tables, cause):
     with pytest.raises(ValueError, match=rf"results\[0\].*{cause}"):
         read(named("a.jpg", "b.jpg"), tables | {"annotations": [result()]})
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"categories": ["cat"], "images": 5},
+        {"categories": {"1": "cat"}, "images": [1, {"file_name": "c.jpg"}]},
+        {"categories": [{"id": 1, "name": "1"}]},
+    ],
+)
+def test_tables_that_say_nothing_about_ids(tables, tmp_path):
+    for results in (whole := tables | {"annotations": [result()]}, save(tmp_path / "dt.json", whole)):
+        found = read(named("a.jpg"), results)[1]
+        assert found.image.tolist() == found.label.tolist() == [0]
+
+
+def test_classes_that_are_called_by_numbers():
+    truth = document(annotation()) | {"categories": [{"id": 0, "name": "0"}, {"id": 1, "name": "1"}]}
+    results = {"categories": [{"id": 1, "name": "0"}, {"id": 2, "name": "1"}], "annotations": [result()]}
+    assert read(truth, results)[1].label.tolist() == [0]
+
+
+def test_an_image_without_results_keeps_its_name_from_another():
+    images = [
+        {"id": 1, "file_name": "v1/0.jpg"},
+        {"id": 2, "file_name": "v1/1.jpg"},
+        {"id": 3, "file_name": "v2/1.jpg"},
+    ]
+    results = {"images": images, "annotations": [result(), result(image_id=3)]}
+    assert read(named("v1/0.jpg", "v1/1.jpg"), results, ignore_unknown_images=True)[1].image.tolist() == [0]
+
+
+def test_notes_where_ids_decide_against_names():
+    truth = named("2.jpg", "1.jpg") | {"annotations": [annotation(A), annotation(B, image_id=2)]}
+    for results, remark in [
+        ([result(A, image_id=2), result(B, image_id=1)], "The boxes fit 0 .* as stems they would fit 2"),
+        ([result(file_name="frame_0002.jpg")], "no `file_name` is one of the ground truth's"),
+    ]:
+        notes = []
+        assert read(truth, results, notes=notes)[1].image[-1] == 0
+        assert len(notes) == 1 and re.search(remark, notes[0])
 
 
 def test_roboflows_first_category_does_not_take_the_results_of_its_namesake():

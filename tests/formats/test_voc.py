@@ -94,9 +94,7 @@ def test_ways_to_save_change_nothing(files, tmp_path, way):
     assert_same_columns(read_detections(files[1], truth), found)
 
 
-@pytest.mark.parametrize(
-    "name", ["{}.txt", "comp3_8a1f-07_det_test_{}.txt", "det_val_2012_{}.txt", "Main/det_test_{}.txt"]
-)
+@pytest.mark.parametrize("name", ["{}.txt", "comp3_8a1f-07_det_test_{}.txt", "Main/det_test_{}.txt"])
 def test_names_of_result_files(files, tmp_path, name):
     truth = read_ground_truth(files[0])
     for each in CLASSES:
@@ -138,6 +136,19 @@ def test_entities_are_never_expanded(tmp_path, kind):
     assert "goose" not in str(raised.value)
 
 
+def test_classes_and_images_that_are_both_called_by_numbers(tmp_path):
+    folder = write(tmp_path / "labels" / "0.xml", voc_text("0", voc_object(HEN).replace("hen", "0"))).parent
+    found = write(tmp_path / "found" / "0.txt", "0 .9 11 21 40 60").parent
+    assert kcm.evaluate(folder, found).summary["AP"] == pytest.approx(1)
+
+
+def test_normalised_corners_are_refused(tmp_path):
+    found = write(tmp_path / "found" / "hen.txt", "a .9 .1 .1 .3 .3").parent
+    for box, cause in [([10, 20, 30, 40], "hen.txt: line 1"), ([-0.9, -0.9, 1.2, 1.2], "a.xml: line 4")]:
+        with pytest.raises(ValueError, match=f"{cause} .*seem to be fractions"):
+            kcm.evaluate(one_file(tmp_path, voc_text("a", voc_object(HEN | {"bbox": box}))), found)
+
+
 def test_other_mistakes(files, tmp_path):
     for options, cause in [
         ({"iou_type": "segm"}, "only boxes"),
@@ -150,8 +161,8 @@ def test_other_mistakes(files, tmp_path):
     with pytest.raises(ValueError, match=r"holds no XML file.*comes before the results"):
         kcm.evaluate(*files[::-1])
     for name, text, cause in [
-        ("comp4_det_val_fox.txt", "photo 10 .5 1 1 2 2", "fox.txt: line 1 .*Unknown category names: 'fox'"),
-        ("comp4_det_val_fox.txt", "\nphoto .5 1 1 2", "fox.txt: line 2 has 4 numbers after the name"),
+        ("comp4_det_val_no_hen.txt", "photo 10 .5 1 1 2 2", "no_hen.txt: line 1 .*Unknown category names: 'no_hen'"),
+        ("comp4_det_val_no_hen.txt", "\nphoto .5 1 1 2", "no_hen.txt: line 2 has 4 numbers after the name"),
         ("comp4_det_test_hen.txt", "", "two files for the class 'hen'"),
     ]:
         write(files[1] / name, text)

@@ -91,6 +91,28 @@ def test_poses_of_two_numbers_a_point(tmp_path):
     assert points[0].tolist() == [5, 5, 2] and points[1:, 2].tolist() == [0, 0]
 
 
+def test_poses_are_not_taken_for_polygons(tmp_path):
+    line = "0 .5 .5 .2 .2  .45 .45 2  .55 .55 2"
+    with pytest.raises(ValueError, match="without `kpt_shape`"):
+        read_ground_truth(small(tmp_path, line))
+    found = write(tmp_path / "found" / "a.txt", "0 .5 .5 .2 .2" + " .45 .45 .9" * 3).parent
+    with pytest.raises(ValueError, match="save_conf=True"):
+        kcm.evaluate(small(tmp_path, line + " 0 0 0", "kpt_shape: [3, 3]"), found)
+
+
+def test_predictions_that_are_named_as_classes_are(tmp_path):
+    for name in ("a", "hen"):
+        write(tmp_path / "found" / f"{name}.txt", "0 .5 .5 1 1 .9")
+    report = kcm.evaluate(small(tmp_path, "0 .5 .5 1 1"), tmp_path / "found", ignore_unknown_images=True)
+    assert report.summary["AP"] == pytest.approx(1)
+
+
+def test_a_note_for_a_missing_folder_of_labels(tmp_path):
+    write_image(tmp_path / "more" / "images" / "b.png")
+    description = write(small(tmp_path, "0 .5 .5 1 1"), "val: [images/a.png, more/images]\nnc: 1")
+    assert kcm.evaluate(description, []).notes[0].startswith(f"{tmp_path}/more/labels: there is no such folder")
+
+
 NAMES = "\nnames:\n" + "".join(f"  {number}: {name}\n" for number, name in reversed(list(enumerate(CLASSES))))
 DESCRIPTIONS = {
     "a mapping": "val: images/val",
@@ -110,7 +132,10 @@ def test_descriptions(files, way, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "farm" / "labels")
     clean, (first, second, *others) = columns(*files), SCENE.image_ids
     lines = [f"{tmp_path}/farm/images/val/{first}.png", "", f" images\\val\\{second}.png "]
-    write(tmp_path / "farm" / "val.txt", "\r\n".join(lines + [f"./images/val/{name}.png" for name in others]))
+    write(
+        tmp_path / "farm" / "val.txt",
+        "\r\n".join(lines + [f"./images/val/{name}.png" for name in others[1:]] + [f"data/images/val/{others[0]}.png"]),
+    )
     write(files[0], DESCRIPTIONS[way] + NAMES)
     assert_read_alike(columns(*files), clean)
     assert not list(tmp_path.rglob("ran"))

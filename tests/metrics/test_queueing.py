@@ -98,6 +98,47 @@ def test_a_bad_batch_is_refused_at_once_and_costs_none_that_wait(caller):
     assert_figures(metric.result(), EXPECTED)
 
 
+def test_a_refusal_by_one_metric_costs_another_in_the_same_graph_no_image():
+    """The error cancels the other's matching of the images that wait, at a moment that varies."""
+    scene, metrics = SCENE.copies(4), [coco_metrics(name=name) for name in "ab"]
+    step = tf.function(lambda *sides: [metric.update_state(*sides) for metric in metrics])
+    batches, expected = [batch.dicts((8, 30)) for batch in scene.batches(4)], pycocotools_scores(scene).summary
+    for _ in range(5):
+        for metric in metrics:
+            metric.reset_state()
+        for number, (y_true, y_pred) in enumerate(batches):
+            step(y_true, y_pred)
+            if number in (25, 55):
+                with pytest.raises(tf.errors.InvalidArgumentError):
+                    step(y_true | {"labels": y_true["labels"] * 0 + 999}, y_pred)
+        for metric in metrics:
+            assert_figures(list(map(float, metric.result().values())), list(expected.values()))
+
+
+@pytest.mark.parametrize("is_scored", [False, True])
+def test_ctrl_c_while_the_images_that_wait_are_scored(monkeypatch, is_scored):
+    metric = coco_metrics()
+    metric.update_state(*SCENE.packed())
+    score = metric._scorer.update_function
+
+    def interrupted(*arguments):
+        if is_scored:
+            score(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(metric._scorer, "update_function", interrupted)
+        metric.result()
+    assert_figures(metric.result(), EXPECTED)
+
+
+def test_a_graph_takes_a_batch_of_no_images_and_no_rows():
+    metric, (y_true, y_pred) = coco_metrics(), SCENE.dicts()
+    step = tf.function(metric.update_state)
+    step(*({key: value[:0, :0] if value.ndim > 1 else value[:0] for key, value in s.items()} for s in (y_true, y_pred)))
+    assert metric.result()["AP"] == -1
+
+
 def test_merges_files_and_reports_see_the_images_that_wait(tmp_path):
     first, second, third = (coco_metrics() for _ in range(3))
     for metric, part in zip((first, second, third), SCENE.batches(20), strict=True):

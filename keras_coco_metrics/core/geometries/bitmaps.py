@@ -30,7 +30,7 @@ def pack(masks: tf.Tensor, position: tf.Tensor, threshold: float) -> PackedMasks
 
     def pack_some(some: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         count, size = tf.shape(some)[0], tf.reduce_prod(tf.shape(some)[1:])
-        ones = tf.reshape(tf.cast(as_bitmaps(some, threshold), tf.int8), [count, size])
+        ones = tf.reshape(_as_ones(some, threshold), [count, size])
         ones = tf.reshape(tf.pad(ones, [[0, 0], [0, -size % 64]]), [count, 8, (size + 63) // 64, 8])
         # Eight bytes of 0 or 1 are read as one word. Eight such words, times 1, 2, 4 and so on, fill all bits of one.
         bits = tf.squeeze(tf.matmul(2 ** np.arange(8)[None], tf.bitcast(ones, tf.int64)), 1)
@@ -47,7 +47,7 @@ def places(masks: tf.Tensor, position: tf.Tensor, threshold: float) -> tuple[tf.
         return tf.square(tf.cast(tf.range(count), tf.float64))
 
     def places_of(some: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        ones = tf.cast(as_bitmaps(some, threshold), tf.int32)
+        ones = tf.cast(_as_ones(some, threshold), tf.int32)
         lines = (tf.cast(tf.reduce_sum(ones, axis), tf.float64) for axis in (2, 1))
         return tuple(tf.reduce_sum(line * squares(tf.shape(line)[1]), axis=1) for line in lines)
 
@@ -78,6 +78,12 @@ class BitmapOverlap(Overlap):
         pixels = self.objects.pixels
         fewest = tf.where(self.covers, np.float64(0), tf.nn.relu(pixels * threshold - 1))
         return [(tf.sqrt(fewest), tf.sqrt((pixels + 1) / threshold))]
+
+
+def _as_ones(masks: tf.Tensor, threshold: float) -> tf.Tensor:
+    """uint8, 0 or 1. Pillow's bool arrays hold 255 for true, and a cast keeps that."""
+    ones = tf.cast(as_bitmaps(masks, threshold), tf.uint8)
+    return tf.minimum(ones, 1) if masks.dtype.is_bool else ones
 
 
 def _set_bits(bits: tf.Tensor) -> tf.Tensor:

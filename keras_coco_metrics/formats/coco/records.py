@@ -4,7 +4,7 @@ from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from keras_coco_metrics.formats.ids import Id
 from keras_coco_metrics.formats.parsing import JsonInput
@@ -75,10 +75,10 @@ class Document(Struct, Generic[AnnotationType]):
     annotations: list[AnnotationType] | None = None
 
 
-class ResultsDocument(Struct, Generic[AnnotationType]):
-    annotations: AnnotationType
-    images: list[Image] | None = None
-    categories: list[Category] | None = None
+class ResultsDocument(Struct):
+    annotations: Raw
+    images: Any = None
+    categories: Any = None
 
 
 def tabulate(records: list[Any], source: JsonInput, place: str, shaped: bool) -> Table:

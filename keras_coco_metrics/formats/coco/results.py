@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from msgspec import Raw
 
 from keras_coco_metrics.formats import ids
 from keras_coco_metrics.formats.coco import api_objects, arrays, columnar
@@ -41,21 +40,20 @@ def read_coco_results(source: Any, fields: set[str]) -> Table:
         table = replace(table, area=api_objects.stated_areas(opened))
         if "segmentation" in fields:
             api_objects.check_real_masks(table)
-    return table if document is None else _with_declared_names(table, document)
+    return _with_declared_names(table, document)
 
 
-def _open(source: Any) -> tuple[JsonInput, ResultsDocument[Any] | None]:
+def _open(source: Any) -> tuple[JsonInput, Mapping[str, Any]]:
     """The list of results, and the document around it if there is one."""
     if api_objects.is_coco_object(source):
-        opened = JsonInput(_NAME, given=api_objects.records_of(source.dataset), from_coco_object=True)
-        return opened, convert({**source.dataset, "annotations": None}, ResultsDocument[Any], _NAME)
+        return JsonInput(_NAME, given=api_objects.records_of(source.dataset), from_coco_object=True), source.dataset
     opened = open_input(source, _NAME)
-    if (document := decode(opened, ResultsDocument[Raw])) is not None:
-        return JsonInput(opened.name, text=bytes(document.annotations)), document
+    if (document := decode(opened, ResultsDocument)) is not None:
+        tables = {"images": document.images, "categories": document.categories}
+        return JsonInput(opened.name, text=bytes(document.annotations)), tables
     if opened.holds_a_list() or not (isinstance(opened.data, Mapping) and "annotations" in opened.data):
-        return opened, None
-    tables = convert({**opened.data, "annotations": None}, ResultsDocument[Any], opened.name)
-    return JsonInput(opened.name, given=opened.data["annotations"]), tables
+        return opened, {}
+    return JsonInput(opened.name, given=opened.data["annotations"]), opened.data
 
 
 def _table(source: JsonInput, shaped: bool) -> Table:
@@ -85,19 +83,30 @@ def _result_list(source: JsonInput) -> list[Any] | tuple[Any, ...]:
     return data
 
 
-def _with_declared_names(table: Table, document: ResultsDocument[Any]) -> Table:
+def _with_declared_names(table: Table, document: Mapping[str, Any]) -> Table:
     """A document's own tables say what its ids mean."""
-    images = {image.id: image for image in document.images or [] if image.file_name not in (None, "")}
-    if images:
-        keys = _declared(table.images, {image_id: str(image.file_name) for image_id, image in images.items()})
-        sizes = [(image.height or 0, image.width or 0) for image in images.values()] + [(0, 0)]
-        table = replace(
-            table, images=keys._replace(sizes=[sizes[row] for row in ids.positions(keys.ids, list(images))])
-        )
-    names = {
-        category.id: str(category.name) for category in document.categories or [] if category.name not in (None, "")
+    if images := _named_records(document.get("images"), "file_name"):
+        keys = _declared(table.images, {image_id: str(image["file_name"]) for image_id, image in images.items()})
+        sizes = [(_side(image.get("height")), _side(image.get("width"))) for image in images.values()] + [(0, 0)]
+        table = replace(table, images=keys._replace(sizes=[sizes[row] for row in ids.positions(keys.ids, [*images])]))
+    if categories := _named_records(document.get("categories"), "name"):
+        names = {ids.normalised(category_id): str(category["name"]) for category_id, category in categories.items()}
+        table = replace(table, categories=_declared(table.categories, names))
+    return table
+
+
+def _named_records(listed: Any, field: str) -> dict[Any, Mapping[str, Any]]:
+    """By id. A table in another form than COCO's says nothing about ids."""
+    records = [record for record in listed if isinstance(record, Mapping)] if isinstance(listed, list | tuple) else []
+    return {
+        r["id"]: r
+        for r in records
+        if isinstance(r.get("id"), str | int | float | np.number) and r.get(field) not in (None, "")
     }
-    return replace(table, categories=_declared(table.categories, names)) if names else table
+
+
+def _side(value: Any) -> int:
+    return round(float(value)) if isinstance(value, int | float | np.number) and 0 < value < 2**31 else 0
 
 
 def _declared(keys: Keys, names: dict[Any, str]) -> Keys:

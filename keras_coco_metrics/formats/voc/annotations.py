@@ -13,7 +13,7 @@ from keras_coco_metrics.formats.columns import GroundTruth, Images
 from keras_coco_metrics.formats.objects import as_objects
 from keras_coco_metrics.formats.selection import select_truth
 from keras_coco_metrics.formats.table import Keys, Table, coded
-from keras_coco_metrics.formats.voc.corners import CORNERS, as_boxes
+from keras_coco_metrics.formats.voc.corners import CORNERS, NORMALISED, as_boxes, seem_normalised
 
 _DIFFICULT = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # in the devkit's list for one class
@@ -32,7 +32,7 @@ def read_voc(
 ) -> GroundTruth:
     """The images of all files, or of those in the list that `split` names. Difficult objects become crowds.
 
-    The categories count from 1, in the order of `class_names`, or else in the alphabetical order of the names in all
+    The categories count from 1, in the order of `class_names`, or else in the sorted order of the names in all
     the files. So every split of a folder has the same.
     """
     if fields:
@@ -54,8 +54,8 @@ def read_voc(
 
     table = _table(found, folder, paths, stems)
     classes = sorted(table.categories.ids) if class_names is None else _checked(class_names)
-    labels = [naming.only(naming.categories_named(name, classes)) for name in table.categories.ids]
-    label = np.array(labels, np.int32)[table.category]
+    labels = map(naming.only, map(naming.CategoryFinder(classes).candidates, table.categories.ids))
+    label = np.fromiter(labels, np.int32)[table.category]
     if (label < 0).any():
         unknown = table.categories.ids[table.category[label.argmin()]]
         raise table.error(int(label.argmin()), f"is a {unknown!r}, but `class_names` has {ids.listing(classes)}.")
@@ -138,6 +138,7 @@ def _table(found: list[VocObject], folder: str, paths: list[str], image_ids: lis
         file=image,
         crowd=np.array(difficult, bool),
     )
+    table.refuse(seem_normalised(np.reshape(corners, (-1, 4))), NORMALISED)
     table.refuse(box[:, 2:].min(axis=1) < 0, "has a box whose <xmax> or <ymax> is below its <xmin> or <ymin>.")
     return table
 

@@ -5,23 +5,20 @@ import re
 
 import numpy as np
 
-from keras_coco_metrics.formats import folders, naming
+from keras_coco_metrics.formats import folders
+from keras_coco_metrics.formats.naming import CategoryFinder
 from keras_coco_metrics.formats.table import Keys, Table, coded
-from keras_coco_metrics.formats.voc.corners import as_boxes
+from keras_coco_metrics.formats.voc.corners import NORMALISED, as_boxes, seem_normalised
 
 _DEVKIT_NAME = re.compile(r"(?:^|_)det_[^_]+_(.+)")  # as in comp4_det_val_cat
 
 
-def class_of(file: str, class_names: list[str]) -> str | None:
+def class_of(file: str, classes: CategoryFinder) -> str | None:
     """The class that a file's name stands for, if it has the devkit's form or is a class's name."""
     stem = os.path.basename(file)[: -len(".txt")]
-    if naming.categories_named(stem, class_names):
+    if classes.candidates(stem):
         return stem
-    if (found := _DEVKIT_NAME.search(stem)) is None:
-        return None
-    words = found[1].split("_")  # the split's name may have underscores too
-    endings = ("_".join(words[start:]) for start in range(len(words)))
-    return next((ending for ending in endings if naming.categories_named(ending, class_names)), found[1])
+    return found[1] if (found := _DEVKIT_NAME.search(stem)) else None
 
 
 def read_class_files(folder: str, classes: dict[str, str]) -> Table:
@@ -33,6 +30,7 @@ def read_class_files(folder: str, classes: dict[str, str]) -> Table:
     lines = folders.read_lines([os.path.join(folder, file) for file in classes], after_a_name=5)
     stems, image = coded(lines.names)
     rows = lines.numbers.reshape(-1, 5)
+    lines.refuse(seem_normalised(rows[:, 1:]), NORMALISED)
     images = Keys(stems, stems, dict(zip(stems, stems, strict=True)))
     categories = Keys([None] * len(classes), list(classes.values()))
     return Table(

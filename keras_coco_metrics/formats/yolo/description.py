@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from keras_coco_metrics.core.settings import MAX_CLASSES
-from keras_coco_metrics.formats import folders, ids
+from keras_coco_metrics.formats import folders, ids, naming
 from keras_coco_metrics.formats.image_headers import EXTENSIONS
 
 MAX_YAML_BYTES = 2**22
@@ -41,6 +41,8 @@ def read_description(path: str, split: str) -> Description:
         place, root = _locate(entry, entries, path, key)
         if os.path.isdir(place):
             images += [f"{place}/{name}" for name in folders.files_in(place, EXTENSIONS)]
+        elif place.lower().endswith(EXTENSIONS):
+            images, is_listed = [*images, place], True
         else:
             images, is_listed = images + _listed_images(place, root), True
     if not images:
@@ -78,7 +80,7 @@ def _names(entries: dict[str, Any], path: str) -> dict[int, str]:
         raise ValueError(f"{path}: `names` must be a list of the classes' names, or have lines such as `0: person`.")
     if count not in _NOTHING and int(count) != len(given):
         raise ValueError(f"{path}: `nc` is {count}, but `names` has {len(given)} classes.")
-    return dict(sorted((int(number), name) for number, name in given.items()))
+    return dict(sorted((int(number), naming.composed(name)) for number, name in given.items()))
 
 
 def _pose(entries: dict[str, Any], path: str) -> tuple[int, int] | None:
@@ -118,7 +120,8 @@ def _locate(entry: Any, entries: dict[str, Any], path: str, key: str) -> tuple[s
 def _listed_images(listing: str, root: str) -> list[str]:
     images = []
     for number, line in folders.read_list(listing).items():
-        places = (_joined(folder, line) for folder in (os.path.dirname(listing), root, os.getcwd()))
+        spellings = line, line.removeprefix("data/")  # CVAT writes that before each, but makes no such folder
+        places = (_joined(start, each) for each in spellings for start in (os.path.dirname(listing), root, os.getcwd()))
         if (place := next(filter(os.path.isfile, places), None)) is None:
             raise ValueError(f"{listing}: line {number} names {line!r:.200}, and there is no such file.")
         images.append(place)

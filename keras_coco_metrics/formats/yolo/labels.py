@@ -67,8 +67,11 @@ def _label_files(images: list[str], description: Description, notes: list[str] |
     texts = functools.cache(_texts_in)
     places = [_label_place(image) for image in images]
     found = [texts(folder).get(stem) for folder, stem in places]
+    label_folders = dict.fromkeys(folder for folder, _ in places)
+    if notes is not None and any(found) and (absent := [each for each in label_folders if not os.path.isdir(each)]):
+        notes.append(f"{absent[0]}: there is no such folder, so the images whose labels it would hold are background.")
     if notes is not None and not description.is_listed:
-        used, listed = set(found), (texts(folder) for folder in dict.fromkeys(folder for folder, _ in places))
+        used, listed = set(found), map(texts, label_folders)
         strays = [
             file for each in listed for stem, file in each.items() if file not in used and not is_other_text(stem)
         ]

@@ -1,5 +1,6 @@
 """Reads a folder of YOLO predictions, with a text file for each image."""
 
+import contextlib
 import os
 
 import numpy as np
@@ -10,13 +11,15 @@ from keras_coco_metrics.formats.folders import Lines
 from keras_coco_metrics.formats.naming import ImageFinder
 from keras_coco_metrics.formats.table import Keys, Table
 from keras_coco_metrics.formats.yolo.labels import is_other_text
-from keras_coco_metrics.formats.yolo.rows import yolo_table
+from keras_coco_metrics.formats.yolo.rows import FAR_OUTSIDE, yolo_table
 
 
-def read_predictions_folder(folder: str, files: list[str], truth: GroundTruth, fields: set[str]) -> Table:
+def read_predictions_folder(
+    folder: str, files: list[str], truth: GroundTruth, finder: ImageFinder, fields: set[str]
+) -> Table:
     """The ground truth gives the size of each image, and the number of keypoints."""
     stems = [file[: -len(".txt")] for file in files]
-    rows = ImageFinder(truth.images).rows(stems)
+    rows = finder.rows(stems)
     kept = [key for key, stem in enumerate(stems) if rows[key] >= 0 or not is_other_text(os.path.basename(stem))]
     stems, rows = [stems[key] for key in kept], rows[kept]
     lines = folders.read_lines([os.path.join(folder, files[key]) for key in kept])
@@ -29,8 +32,20 @@ def read_predictions_folder(folder: str, files: list[str], truth: GroundTruth, f
     return yolo_table(lines, folder, images, sizes, _pose(lines, truth, fields), scored=True, fields=fields)
 
 
+def starts_as_yolos(path: str) -> bool:
+    """Whether a file's first line is numbers, all of them small but the class."""
+    words = next(iter(folders.read_list(path).values()), "").split()
+    with contextlib.suppress(ValueError):
+        return bool(words) and all(abs(number) <= FAR_OUTSIDE for number in [*map(float, words)][1:])
+    return False
+
+
 def _pose(lines: Lines, truth: GroundTruth, fields: set[str]) -> tuple[int, int] | None:
     """A pose is told from a polygon by its count of numbers: class, box, keypoints and score."""
     points = truth.points if truth.objects.keypoints is None else truth.objects.keypoints.shape[1]
-    poses = [(points, numbers) for numbers in (3, 2) if points and (lines.length == 6 + points * numbers).all()]
+    # Lines without their score count too, to be refused for that.
+    forms = [(numbers, others) for others in (6, 5) for numbers in (3, 2)]
+    poses = [
+        (points, numbers) for numbers, others in forms if points and (lines.length == others + points * numbers).all()
+    ]
     return poses[0] if poses else (points, 3) if "keypoints" in fields else None

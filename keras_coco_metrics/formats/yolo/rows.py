@@ -6,7 +6,7 @@ from keras_coco_metrics.formats.folders import Lines
 from keras_coco_metrics.formats.table import Keys, Table
 
 _BOX, _TRIANGLE = 4, 6  # numbers
-_FAR_OUTSIDE = 4  # times the image's side. A box may stick out, but a coordinate beyond this is in pixels
+FAR_OUTSIDE = 4  # times the image's side. A box may stick out, but a coordinate beyond this is in pixels
 
 
 def yolo_table(
@@ -31,7 +31,7 @@ def yolo_table(
     polygons = _Polygons(lines, is_polygon, count)
     corner[is_polygon], extent[is_polygon] = polygons.corner_and_extent()
     lines.refuse(
-        np.maximum(np.abs(corner), extent).max(axis=1, initial=0) > _FAR_OUTSIDE,
+        np.maximum(np.abs(corner), extent).max(axis=1, initial=0) > FAR_OUTSIDE,
         "seems to be in pixels. Coordinates must be fractions of the image's width and height.",
     )
     if not scored:
@@ -55,6 +55,7 @@ def yolo_table(
 def _check_counts(lines: Lines, count: np.ndarray, pose: tuple[int, int] | None, scored: bool) -> None:
     if pose is None:
         fits = (count == _BOX) | ((count >= _TRIANGLE) & (count % 2 == 0))
+        fits &= not _are_poses(lines, count)
         shape = "a box's centre, width and height, or a polygon's points"
     else:
         fits = count == _BOX + pose[0] * pose[1]
@@ -63,6 +64,14 @@ def _check_counts(lines: Lines, count: np.ndarray, pose: tuple[int, int] | None,
     if scored:
         shape, advice = f"{shape}, and last the score", "Ultralytics writes the score only with save_conf=True."
     lines.refuse(~fits, f"has {{}} numbers. It needs a class, then {shape}. {advice}")
+
+
+def _are_poses(lines: Lines, count: np.ndarray) -> bool:
+    """Whether all lines are a box and then points with a visibility of 0, 1 or 2, which no polygon's coordinate has."""
+    if not len(count) or (count != count[0]).any() or count[0] <= _BOX or (count[0] - _BOX) % 3:
+        return False
+    flags = lines.numbers[lines.start[:, None] + np.arange(_BOX + 3, count[0] + 1, 3)]
+    return bool(np.isin(flags, [0, 1, 2]).all() and (flags == 2).any())
 
 
 def _keypoints(lines: Lines, pose: tuple[int, int], sides: np.ndarray) -> np.ndarray:

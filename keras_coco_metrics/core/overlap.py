@@ -14,7 +14,7 @@ _CHUNK_BYTES = 2**21  # few enough for the processor's cache
 
 
 class Overlap(abc.ABC):
-    """Its attributes are tensors, or nests of them, so that a graph can take them as arguments."""
+    """A subclass is a dataclass of tensors, or of nests of them, so that a graph can take them as arguments."""
 
     @abc.abstractmethod
     def of(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Every use of a name that TensorFlow keeps private. Each is looked up when it is needed, never on import."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +39,20 @@ def read_without_copy(variable: tf.Variable) -> tf.Tensor:
 def call_with_tensors(function: Any, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """Runs a concrete function eagerly. The public call spends longer on its arguments than a small batch takes."""
     return function._call_flat(tensors, function.captured_inputs)
+
+
+@contextlib.contextmanager
+def calls_unoptimized() -> Iterator[None]:
+    """Functions that the graph being traced calls here, and does not inline, run without Grappler's passes."""
+    eager = import_module("tensorflow.python.eager.context")
+    config, before = tf.compat.v1.ConfigProto(), eager.context().function_call_options
+    config.ParseFromString(before.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    eager.context().function_call_options = eager.FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        eager.context().function_call_options = before
 
 
 def release_variables(function: Any) -> None:

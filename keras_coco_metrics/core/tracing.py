@@ -19,6 +19,7 @@ class SharedFunction:
     `specs(bound, given)` gives both nests again, with what is to be traced in place of each tensor.
 
     Graphs call the function instead of inlining it, since an inlined op costs time even in a branch that is not taken.
+    Optimizing it anew for each calling graph would take longer than it saves.
     """
 
     def __init__(
@@ -40,7 +41,8 @@ class SharedFunction:
         function, leaves = self.concrete(given, form), tf.nest.flatten(given)
         if tf.executing_eagerly():
             return tensorflow_internals.call_with_tensors(function, self._tensors + leaves)
-        return function(*self._leaves, *leaves)
+        with tensorflow_internals.calls_unoptimized():
+            return function(*self._leaves, *leaves)
 
     def concrete(self, given: Any, form: Hashable = None) -> Any:
         if form not in self._concrete:

@@ -36,8 +36,6 @@ def count_in_files(batch: Batch, tables: MatchTables, options: TallyOptions) -> 
 def _count(
     kind: type[Overlap], options: TallyOptions, tables: MatchTables, given: tuple[Objects, Detections, dict[str, Any]]
 ) -> Tally:
-    objects, detections, attributes = given
-    overlap = object.__new__(kind)
-    vars(overlap).update(attributes)
+    objects, detections, fields = given
     with on_cpu():
-        return counting.count(Batch(objects, detections, overlap), tables, options, DYNAMIC)
+        return counting.count(Batch(objects, detections, kind(**fields)), tables, options, DYNAMIC)

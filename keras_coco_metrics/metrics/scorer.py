@@ -1,6 +1,7 @@
 """Runs the core on a stored tally: eagerly, in a graph, under XLA, and across replicas and workers."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,9 @@ class Scorer:
         self._xla_figures_function = compiled_figures_function(settings.rules, self.result_tables)
         self._reset_function = SharedFunction(reset_state, (), self.store, lambda store, nothing: (store, nothing))
         self.result_function = summary_function(settings.rules, self.result_tables)
-        self._queue = Queue(reading, self.match_tables.class_ids, self.store.backlog, self._score, self._trace)
+        # Not as methods: with a cycle, the state would outlive the metric until the collector comes by.
+        score, trace = partial(_score, self.update_function, self.store), partial(_trace, self.update_function)
+        self._queue = Queue(reading, self.match_tables.class_ids, self.store.backlog, score, trace)
 
     def update(self, inputs: Inputs) -> None:
         distribution.once_for_all_replicas(self._update, inputs)
@@ -76,7 +79,10 @@ class Scorer:
     def reset(self) -> None:
         def reset() -> None:
             self._queue.forget()
-            self.store.reset() if in_xla() else self._reset_function(())
+            if in_xla():
+                self.store.reset()
+            else:
+                self._reset_function(())
 
         self.lock.run(reset)
 
@@ -212,18 +218,6 @@ class Scorer:
         else:
             self.lock.run(lambda: self._queue.add(batches), inputs=batches)
 
-    def _trace(self, inputs: Inputs) -> None:
-        self.update_function.concrete([inputs], (1, form_of(inputs)))
-
-    def _score(self, batches: list[Inputs]) -> None:
-        form = (len(batches), form_of(batches[0]))
-        if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
-            with self.store.undone_on_error():
-                for part in parts:
-                    self.update_function([part], form)
-        else:
-            self.update_function(batches, form)
-
     def _update_in_xla(self, inputs: Inputs) -> None:
         self._reserve(with_images=has_image_ids(inputs), batch=detection_rows(inputs))
         lengths = self._xla_update_function([inputs], form_of(inputs))
@@ -243,6 +237,20 @@ class Scorer:
 
     def _unless_faulty(self, figures: tf.Tensor) -> tf.Tensor:
         return tf.where(tf.reduce_any(self.store.faults > -np.inf), np.float64(np.nan), figures)
+
+
+def _trace(update: SharedFunction, inputs: Inputs) -> None:
+    update.concrete([inputs], (1, form_of(inputs)))
+
+
+def _score(update: SharedFunction, store: Store, batches: list[Inputs]) -> None:
+    form = (len(batches), form_of(batches[0]))
+    if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
+        with store.undone_on_error():
+            for part in parts:
+                update([part], form)
+    else:
+        update(batches, form)
 
 
 def update_state(

@@ -96,7 +96,7 @@ def test_predicting_for_a_test_split_and_for_a_folder(pictures):
         assert json.loads(Path("images/out.json").read_text()) == wanted
 
     words = ["predict", "--model", "model.keras", "--output"]
-    command(*words, "out.json", "test.json").assert_refused("or else a COCO file with --images")
+    command(*words, "out.json", "test.json").assert_refused("or labels with --images")
     command(*words, "test.json", "test.json", "--images", "images").assert_refused("would overwrite the input")
     command(*words, "out.json", "images").assert_refused("--decode")
     command(*words, "out.json", "images", "--decode", "json").assert_refused("must be MODULE:FUNCTION")

@@ -277,11 +277,12 @@ def test_wrong_forms(arguments, message):
 
 def test_sizes_unknown_while_tracing_are_checked_before_the_state_changes():
     metric = coco_metrics()
-    before, spec = state_of(metric), tf.TensorSpec([None, None, None], tf.float64)
-    update = tf.function(lambda y_true, y_pred: metric.update_state(y_true, y_pred), input_signature=[spec, spec])
+    spec = tf.TensorSpec([None, None, None], tf.float64)
+    update = tf.function(lambda y_true, y_pred: metric.update_state(y_true, y_pred)).get_concrete_function(spec, spec)
+    before = state_of(metric)
     for y_true, y_pred in [(TRUTH, FOUND[:1]), (TRUTH, TRUTH), (TRUTH[..., :4], FOUND), (TRUTH + 1, FOUND)]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"`y_(true|pred)` (must have|has labels)"):
-            update(y_true, y_pred)
+            update(tf.constant(y_true), tf.constant(y_pred))
     assert state_of(metric) == before
 
 

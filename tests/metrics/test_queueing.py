@@ -1,11 +1,14 @@
 """Small batches wait before they are matched. Nothing that a caller can see may tell."""
 
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_coco_metrics as kcm
 from keras_coco_metrics.core.shapes import DYNAMIC
+from keras_coco_metrics.core.tracing import SharedFunction
 from keras_coco_metrics.metrics import queueing, screening
 from keras_coco_metrics.metrics.inputs import standardize
 from keras_coco_metrics.metrics.reading import read_batch
@@ -25,14 +28,14 @@ def in_graph(metric):
 @pytest.fixture
 def matched(monkeypatch):
     """The number of images in each eager run of the matcher."""
-    sizes, score = [], kcm.metrics.scorer.Scorer._score
+    sizes, score = [], kcm.metrics.scorer._score
 
-    def spy(self, batches):
+    def spy(update, store, batches):
         if tf.executing_eagerly():
             sizes.append(len(batches[0]["y_true"]))
-        score(self, batches)
+        score(update, store, batches)
 
-    monkeypatch.setattr(kcm.metrics.scorer.Scorer, "_score", spy)
+    monkeypatch.setattr(kcm.metrics.scorer, "_score", spy)
     return sizes
 
 
@@ -119,7 +122,7 @@ def test_a_refusal_by_one_metric_costs_another_in_the_same_graph_no_image():
 def test_ctrl_c_while_the_images_that_wait_are_scored(monkeypatch, is_scored):
     metric = coco_metrics()
     metric.update_state(*SCENE.packed())
-    score = metric._scorer.update_function
+    score = SharedFunction.__call__
 
     def interrupted(*arguments):
         if is_scored:
@@ -127,7 +130,7 @@ def test_ctrl_c_while_the_images_that_wait_are_scored(monkeypatch, is_scored):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(metric._scorer, "update_function", interrupted)
+        patch.setattr(SharedFunction, "__call__", interrupted)
         metric.result()
     assert_figures(metric.result(), EXPECTED)
 
@@ -137,6 +140,14 @@ def test_a_graph_takes_a_batch_of_no_images_and_no_rows():
     step = tf.function(metric.update_state)
     step(*({key: value[:0, :0] if value.ndim > 1 else value[:0] for key, value in s.items()} for s in (y_true, y_pred)))
     assert metric.result()["AP"] == -1
+
+
+def test_the_state_goes_with_the_metric():
+    metric = coco_metrics()
+    metric.update_state(*SCENE.packed())
+    scorer = weakref.ref(metric._scorer)
+    del metric
+    assert scorer() is None
 
 
 def test_merges_files_and_reports_see_the_images_that_wait(tmp_path):
@@ -159,7 +170,7 @@ def test_the_screen_passes_no_batch_with_a_fault(class_ids, options, form):
     random, ids, outcomes = np.random.default_rng(0), scorer.match_tables.class_ids, set()
     odd = [np.nan, np.inf, -np.inf, -1, 0, 0.5, 999, -0.5, 1e300, 1e-320, 2.0**53]
 
-    @tf.function
+    @tf.function(autograph=False)
     def judge(inputs):
         checks = read_batch(inputs, scorer.reading, scorer.match_tables, DYNAMIC)[1]
         passed = screening.is_plainly_valid(inputs, scorer.reading, ids, screening.TENSORFLOW)

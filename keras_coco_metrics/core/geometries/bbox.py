@@ -1,5 +1,6 @@
 """Upright boxes."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -30,25 +31,27 @@ class BoxGeometry(Geometry):
         return BoxOverlap(batch.objects.boxes(), batch.detections.boxes(), covers)
 
 
+@dataclasses.dataclass(frozen=True)
 class BoxOverlap(Overlap):
-    def __init__(self, objects: Boxes, detections: Boxes, covers: tf.Tensor) -> None:
-        self._objects, self._detections, self._covers = objects, detections, covers
+    objects: Boxes
+    detections: Boxes
+    covers: tf.Tensor  # [objects] bool
 
     def well_formed(self) -> tf.Tensor:
-        return self._detections.upright()
+        return self.detections.upright()
 
     def of(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
-        truth = Boxes(*(pick(column, objects) for column in self._objects))
-        found = Boxes(*(pick(column, detections) for column in self._detections))
+        truth = Boxes(*(pick(column, objects) for column in self.objects))
+        found = Boxes(*(pick(column, detections) for column in self.detections))
         width, height = (
             tf.nn.relu(tf.minimum(start + side, true_start + true_side) - tf.maximum(start, true_start))
             for start, side, true_start, true_side in zip(found[:2], found[2:], truth[:2], truth[2:], strict=True)
         )
         # The abs, here and in `area`, keeps XLA from fusing a product into the sum that follows.
-        return intersection_over_union(tf.abs(width * height), truth.area(), found.area(), pick(self._covers, objects))
+        return intersection_over_union(tf.abs(width * height), truth.area(), found.area(), pick(self.covers, objects))
 
     def centres(self) -> list[tf.Tensor]:
-        x, y, width, height = self._detections
+        x, y, width, height = self.detections
         return [x + width * 0.5, y + height * 0.5]
 
     def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
@@ -56,7 +59,7 @@ class BoxOverlap(Overlap):
         # inside the object. Below that it is at most 0.5 - t of its side away, and that side is at most 1 / t
         # of the object's. The small terms cover rounding.
         stretch = tf.nn.relu(0.5 / threshold - 1) + 1e-6
-        start, side = tf.split(tf.stack(self._objects), 2)
+        start, side = tf.split(tf.stack(self.objects), 2)
         margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
         return list(zip(tf.unstack(start - margin, 2), tf.unstack(start + side + margin, 2), strict=True))
 

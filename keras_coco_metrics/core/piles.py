@@ -27,10 +27,8 @@ def fold_loads(
     options = DYNAMIC.count(candidates.detection, tf.shape(progress.taken)[0])
 
     def in_loads() -> tuple[Candidates, tf.Tensor, tf.Tensor]:
-        column, piled = (
-            candidates.turn % width,
-            tf.cast(pick(options, candidates.detection) > MANY_CANDIDATES, tf.int32),
-        )
+        column = candidates.turn % width
+        piled = tf.cast(pick(options, candidates.detection) > MANY_CANDIDATES, tf.int32)
         piled_before = tf.cumsum(tf.math.unsorted_segment_sum(piled, column, width), exclusive=True)
         loads, load_of_column = tf.unique(piled_before // LOAD_PAIRS)
         load = pick(load_of_column, column)

@@ -43,22 +43,29 @@ def counted_twice(shards: list[Tally]) -> Check:
     return Check("twice", tf.ones_like(ids, tf.bool), ids)
 
 
-def assert_none(checks: list[Check]) -> tf.Tensor:
-    """An op that fails with the first failed check's message."""
+def refusal(checks: list[Check]) -> tf.Tensor:
+    """The first failed check's message, or an empty string."""
     failed = tf.stack([tf.reduce_any(check.bad) for check in checks])
 
-    def fail() -> tf.Tensor:
+    def message() -> tf.Tensor:
         messages = [tf.strings.join([MESSAGES[check.fault], " ", _listing(check)]) for check in checks]
-        message = tf.strings.join(["<kcm>", tf.gather(tf.stack(messages), tf.argmax(failed)), "</kcm>"])
-        with tf.control_dependencies([tf.debugging.Assert(~tf.reduce_any(failed), [message])]):
-            return tf.constant(False)
+        return tf.strings.join(["<kcm>", tf.gather(tf.stack(messages), tf.argmax(failed)), "</kcm>"])
 
-    return tf.cond(tf.reduce_any(failed), fail, lambda: tf.constant(True))
+    return tf.cond(tf.reduce_any(failed), message, lambda: tf.constant(""))
+
+
+def refuse(message: tf.Tensor) -> tf.Operation | None:
+    """Fails with a `refusal`, unless that is empty."""
+    return tf.raw_ops.Assert(condition=message == "", data=[message])
+
+
+def assert_none(checks: list[Check]) -> tf.Operation | None:
+    return refuse(refusal(checks))
 
 
 @contextlib.contextmanager
 def as_value_errors() -> Iterator[None]:
-    """Turns the failure of `assert_none` into a `ValueError` with only its message."""
+    """Turns the failure of `refuse` into a `ValueError` with only its message."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import counting
+from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.counting import TallyOptions
 from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.rules import Figure
@@ -248,30 +249,44 @@ def _score(update: SharedFunction, store: Store, batches: list[Inputs]) -> None:
     if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
         with store.undone_on_error():
             for part in parts:
-                update([part], form)
+                faults.refuse(update([part], form))
     else:
-        update(batches, form)
+        faults.refuse(update(batches, form))
 
 
 def update_state(
     reading: InputOptions, options: TallyOptions, bound: tuple[MatchTables, Store], batches: list[Inputs]
-) -> None:
-    """The traced update: one batch, or one for each replica. If any is refused, nothing is stored."""
+) -> tf.Tensor:
+    """The traced update: one batch, or one for each replica. If any is refused, nothing is stored.
+
+    It gives the `faults.refusal`. Raised in here, that would cancel other metrics, whose errors could then hide it.
+    """
     tables, store = bound
     with tf.name_scope("read_inputs"), on_cpu():
         read = [read_batch(inputs, reading, tables, DYNAMIC) for inputs in batches]
-        accepted = faults.assert_none([check for _, checks in read for check in checks])
-    for batch, _ in read:
+        refusal = faults.refusal([check for _, checks in read for check in checks])
+        accepted = refusal == ""
+
+    def score(batch: Batch) -> None:
         if batch.image_id is not None:
-            with tf.name_scope("repeats"), tf.control_dependencies([accepted]):
-                batch = batch.only(store.first_sightings(batch))
+            with tf.name_scope("repeats"):
+                none = tf.zeros_like(batch.image_id, tf.bool)
+                batch = batch.only(tf.cond(accepted, partial(store.first_sightings, batch), lambda: none))
         with on_cpu():
             tally = counting.count(batch, tables, options, DYNAMIC)
-        # An error elsewhere in a graph cancels the loops. So the writes, which have none, wait for all of them.
-        counted = [part for part in tf.nest.flatten(tally, expand_composites=True) if part is not None]
-        with tf.name_scope("store"), tf.control_dependencies([accepted, *counted]):
+
+        def write() -> None:
             store.append(tally, is_seen=batch.image_id is not None)
             store.backlog.assign(tf.zeros_like(store.backlog), read_value=False)  # nothing waits once a batch is scored
+
+        # An error elsewhere in a graph cancels the loops. So the writes, which have none, wait for all of them.
+        counted = [part for part in tf.nest.flatten(tally, expand_composites=True) if part is not None]
+        with tf.name_scope("store"), tf.control_dependencies(counted):
+            tf.cond(tf.identity(accepted), write, lambda: None)
+
+    for batch, _ in read:
+        score(batch)
+    return refusal
 
 
 def update_state_in_xla(

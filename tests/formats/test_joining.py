@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_coco_metrics as kcm
-from tests.formats.label_files import CLASSES, coco_truth, named_scene, write_voc, write_yolo
+from tests.formats.label_files import CLASSES, coco_truth, named_scene, write, write_voc, write_yolo
 from tests.formats.scenes import A, B, annotation, document, read, rectangle, reference_summary, result, save, without
 from tests.reference import assert_figures, pycocotools_scores
 
@@ -146,6 +146,13 @@ def test_notes_where_ids_decide_against_names():
         notes = []
         assert read(truth, results, notes=notes)[1].image[-1] == 0
         assert len(notes) == 1 and re.search(remark, notes[0])
+
+
+def test_yolo_predictions_on_images_that_have_ids_and_sizes_but_no_names(tmp_path):
+    found = write(tmp_path / "007.txt", "1 .5 .5 .5 .25 .9").parent
+    assert read(document(images=[3, 7]), found)[1].box.tolist() == [[80, 90, 160, 60]]
+    with pytest.raises(ValueError, match=r"007.txt: line 1 .*gives no width and height"):
+        read(document(images=[3, 7], size=(0, 0)), found)
 
 
 def test_roboflows_first_category_does_not_take_the_results_of_its_namesake():

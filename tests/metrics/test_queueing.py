@@ -112,7 +112,7 @@ def test_a_refusal_by_one_metric_costs_another_in_the_same_graph_no_image():
         for number, (y_true, y_pred) in enumerate(batches):
             step(y_true, y_pred)
             if number in (25, 55):
-                with pytest.raises(tf.errors.InvalidArgumentError):
+                with pytest.raises(tf.errors.InvalidArgumentError, match="999"):
                     step(y_true | {"labels": y_true["labels"] * 0 + 999}, y_pred)
         for metric in metrics:
             assert_figures(list(map(float, metric.result().values())), list(expected.values()))

@@ -8,6 +8,7 @@ import numpy as np
 from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.columns import GroundTruth
 from keras_coco_metrics.formats.folders import Lines
+from keras_coco_metrics.formats.image_joining import find_images
 from keras_coco_metrics.formats.naming import ImageFinder
 from keras_coco_metrics.formats.table import Keys, Table
 from keras_coco_metrics.formats.yolo.labels import is_other_text
@@ -18,17 +19,19 @@ def read_predictions_folder(
     folder: str, files: list[str], truth: GroundTruth, finder: ImageFinder, fields: set[str]
 ) -> Table:
     """The ground truth gives the size of each image, and the number of keypoints."""
-    stems = [file[: -len(".txt")] for file in files]
-    rows = finder.rows(stems)
-    kept = [key for key, stem in enumerate(stems) if rows[key] >= 0 or not is_other_text(os.path.basename(stem))]
-    stems, rows = [stems[key] for key in kept], rows[kept]
-    lines = folders.read_lines([os.path.join(folder, files[key]) for key in kept])
+    stems = {file: file[: -len(".txt")] for file in files}
+    files = [file for file in files if not is_other_text(os.path.basename(file)) or finder.candidates(stems[file])]
+    lines, names = folders.read_lines([os.path.join(folder, file) for file in files]), [stems[file] for file in files]
+    # The names are declared, so that a stem such as "12" is never taken for another image's id.
+    images = Keys(names, list[str | None](names), dict(zip(names, names, strict=True)))
 
+    # The boxes need their images' sizes, so a table without them is joined first.
+    none = np.zeros(len(lines.file), np.int32)
+    bare = Table(folder, None, images, Keys([]), lines.number, lines.file, none, none, none, lines.files, lines.file)
+    rows = find_images(bare, truth, notes=None)[0]
     sizes = np.vstack([truth.images.sizes, [1, 1]])[np.maximum(rows, -1)]  # results on other images are refused later
     problem = "is in fractions of the image, but the ground truth gives no width and height for that."
     lines.refuse((sizes == 0).any(axis=1)[lines.file], problem)
-    # The names are declared, so that a stem such as "12" is never taken for another image's id.
-    images = Keys(stems, list[str | None](stems), dict(zip(stems, stems, strict=True)))
     return yolo_table(lines, folder, images, sizes, _pose(lines, truth, fields), scored=True, fields=fields)
 
 

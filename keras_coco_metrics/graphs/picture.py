@@ -36,7 +36,8 @@ def _within_a_block(node: tf.compat.v1.NodeDef, names: Mapping[str, str]) -> str
     """A node outside any name scope, such as an output, joins the block of its last input."""
     if "/" in node.name or not node.input:
         return node.name
-    block = names[_source(node.input[-1])].split("/")[0]
+    values = [reference for reference in node.input if not reference.startswith("^")]
+    block = names[_source((values or node.input)[-1])].split("/")[0]
     return f"{block}/outputs/{node.name}"
 
 

@@ -21,7 +21,8 @@ from keras_coco_metrics.metrics.reading import InputOptions
 MOST_BYTES = 2**22  # of the inputs that wait, padding included
 _LARGEST_BATCH = MOST_BYTES // 4  # a larger one gains too little
 
-Score = Callable[[list[Inputs]], None]  # matches a batch for each replica, and clears the `Backlog`
+# Matches a batch for each replica, and clears the `Backlog`. In a graph, it gives the op that fails on a refusal.
+Score = Callable[[list[Inputs]], tf.Operation | None]
 Trace = Callable[[Inputs], None]  # prepares that for a form of batch, or raises if the form will not do
 
 
@@ -97,8 +98,8 @@ class Queue:
     def _add_to_buffers(self, buffers: Buffers, inputs: Inputs) -> None:
         def start_again() -> None:
             self._score_buffers(buffers)
-            self._score([inputs])
-            buffers.make_room(inputs)
+            with tf.control_dependencies([self._score([inputs])]):
+                buffers.make_room(inputs)
 
         tf.cond(buffers.offer(inputs), lambda: None, start_again)
 
@@ -129,7 +130,8 @@ class Listed:
         arrays = {key: value.numpy() for key, value in inputs.items()}  # copies: a tensor may share the caller's array
         if not screening.is_plainly_valid(arrays, self._reading, self._class_ids, screening.NUMPY):
             self.flush()
-            return self._score([inputs])
+            self._score([inputs])
+            return
         form, (images, width) = form_of(arrays), labels_of("y_pred", arrays).shape[:2]
         image_bytes = sum([array.nbytes for array in arrays.values()]) // max(images, 1)
         if form != self._form or (self._images + images) * max(self._image_bytes, image_bytes) > MOST_BYTES:

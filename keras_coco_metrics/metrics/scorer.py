@@ -244,14 +244,14 @@ def _trace(update: SharedFunction, inputs: Inputs) -> None:
     update.concrete([inputs], (1, form_of(inputs)))
 
 
-def _score(update: SharedFunction, store: Store, batches: list[Inputs]) -> None:
+def _score(update: SharedFunction, store: Store, batches: list[Inputs]) -> tf.Operation | None:
     form = (len(batches), form_of(batches[0]))
     if tf.executing_eagerly() and len(batches) == 1 and (parts := slices(batches[0], SLICE_DETECTIONS)):
         with store.undone_on_error():
             for part in parts:
                 faults.refuse(update([part], form))
-    else:
-        faults.refuse(update(batches, form))
+        return None
+    return faults.refuse(update(batches, form))
 
 
 def update_state(

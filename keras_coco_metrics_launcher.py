@@ -87,19 +87,19 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         help="score a results file or a model",
         usage="%(prog)s GROUND_TRUTH DETECTIONS [options]\n"
         "       %(prog)s GROUND_TRUTH --model MODEL --images DIR [options]",
-        description="Scores results, or a model, against ground truth in COCO's, YOLO's or Pascal VOC's format."
+        description="Scores results, or a model, against ground truth in COCO's, YOLO's, Pascal VOC's or DOTA's format."
         " Separate list items with commas.",
     )
     evaluate.add_argument(
         "ground_truth",
         metavar="GROUND_TRUTH",
-        help="a COCO annotation file, a YOLO data.yaml, or a folder of VOC XML files",
+        help="a COCO or LVIS annotation file, a YOLO data.yaml, or a folder of VOC's or DOTA's labels",
     )
     # With nargs="?", argparse would refuse an option between the two files.
     evaluate.add_argument(
-        "detections", metavar="DETECTIONS", help="a COCO results file, or a folder of YOLO's or VOC's text files"
+        "detections", metavar="DETECTIONS", help="a COCO results file, or a folder of YOLO's, VOC's or DOTA's results"
     ).required = False
-    _add_label_options(evaluate.add_argument_group("YOLO and VOC labels").add_argument)
+    _add_label_options(evaluate.add_argument_group("YOLO, VOC and DOTA labels").add_argument)
     _add_scoring_options(evaluate.add_argument_group("scoring").add_argument)
     _add_output_options(evaluate.add_argument_group("output").add_argument)
     add_for_model = evaluate.add_argument_group("running a model").add_argument
@@ -115,22 +115,25 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _add_label_options(add: Callable[..., Any]) -> None:
-    add("--split", metavar="NAME", help="of a data.yaml (default: val); for VOC, a list of images, by name or path")
+    add(
+        "--split", metavar="NAME", help="of a data.yaml (default: val); for a folder, a list of images, by name or path"
+    )
     add(
         "--class-names",
         type=_items,
         metavar="NAME,...",
-        help="for VOC, the classes in the model's order; their ids count from 1 (default: sorted)",
+        help="for a folder, the classes in the model's order; their ids count from 1 (default: sorted)",
     )
 
 
 def _add_scoring_options(add: Callable[..., Any]) -> None:
     add("--iou-type", choices=_iou_types(), default="bbox", help="what to compare (default: bbox)")
+    add("--rules", help="coco, lvis, lvis_fixed, voc or voc07 (default: lvis for an LVIS file, otherwise coco)")
     add(
         "--max-detections",
         type=_caps,
         metavar="N,...",
-        help="the caps for each image and class (default: 1,10,100); one number replaces the largest",
+        help="the caps (COCO's default: 1,10,100 for each image and class); one number replaces the largest",
     )
     add("--ignore-unknown-images", action="store_true", help="leave out results on images that the ground truth lacks")
     add("--ignore-unknown-categories", action="store_true", help="likewise for categories")

@@ -18,6 +18,7 @@ SECTIONS = {
     "under_xla": "tensors",
     "piles": "hard_scenes",
     "masks": "hard_scenes",
+    "other_rules": "other_rules",
     "from_files": "files",
     "command_and_report": "files",
     "label_folders": "label_files",

@@ -74,18 +74,21 @@ def streaming(truth: dict[str, Any], rows: np.ndarray, batch_size: int) -> Run:
         stream = hotcoco.StreamingEval(truth["categories"], iou_type="bbox")
         for batch in batches:
             stream.update(*batch)
-        return _summary(stream.finalize())
+        return _accumulated(stream.finalize())
 
     return run
 
 
 def evaluate(peer: str, truth: Any, detections: Any, iou_type: str) -> np.ndarray:
-    job = PEERS[peer][1](truth, detections, iou_type)
+    return summary(PEERS[peer][1](truth, detections, iou_type))
+
+
+def summary(job: Any) -> np.ndarray:
     job.evaluate()
-    return _summary(job)
+    return _accumulated(job)
 
 
-def _summary(job: Any) -> np.ndarray:
+def _accumulated(job: Any) -> np.ndarray:
     job.accumulate()
     job.summarize()
     return np.array(job.stats)

@@ -20,21 +20,21 @@ from keras_coco_metrics.data.label_folders import with_images_in
 from keras_coco_metrics.evaluation import saved_models
 from keras_coco_metrics.evaluation.from_models import run_model
 from keras_coco_metrics.evaluation.inference import Conventions
-from keras_coco_metrics.evaluation.scoring import score
+from keras_coco_metrics.evaluation.scoring import score_selection, settings_for
 from keras_coco_metrics.formats import folders, ids
 from keras_coco_metrics.formats.coco.output import write_detections
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.readers import read_ground_truth
-from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.report import Report
 
-_SETTINGS = ("iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
+_SETTINGS = ("rules", "iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
 
 
 def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
     """The report, and a function that saves the detections behind it."""
-    settings, notes = Settings.build([0], **{name: getattr(arguments, name) for name in _SETTINGS}), list[str]()
+    notes: list[str] = []
     truth = _read(arguments.ground_truth, arguments, arguments.iou_type, notes=notes)
+    settings = settings_for(truth, **{name: getattr(arguments, name) for name in _SETTINGS})
     chosen = {"image_ids": arguments.image_ids, "category_ids": arguments.category_ids}
 
     def load(**options: Any) -> DetectionDataset:
@@ -44,7 +44,7 @@ def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
 
     dataset, found = _run(arguments, load, settings, notes)
     found = dataclasses.replace(found, image=ids.positions(dataset.image_ids, truth.images.ids)[found.image])
-    report = score(*select(truth, found, **chosen, class_agnostic=arguments.class_agnostic), settings, notes)
+    report = score_selection(truth, found, settings, notes, **chosen, class_agnostic=arguments.class_agnostic)
     return report, lambda path: write_detections(path, truth, found)
 
 
@@ -72,9 +72,8 @@ def _run(
     for module in arguments.imports or []:
         _imported("--import", module)
     decode = None if arguments.decode is None else _function(arguments.decode)
-    model = saved_models.load(
-        arguments.model, arguments.image_size, arguments.batch_size, arguments.bounding_box_format, decode
-    )
+    stated_format = arguments.bounding_box_format or settings.geometry.only_box_format
+    model = saved_models.load(arguments.model, arguments.image_size, arguments.batch_size, stated_format, decode)
     dataset = load(
         image_size=model.image_size,
         batch_size=model.batch_size,

@@ -35,7 +35,11 @@ class Hits(NamedTuple):
     """Points on one lane's precision-recall curves."""
 
     match: tf.Tensor  # [points] int32: row of `Matches`
+    slot: tf.Tensor  # [points] int32: that of the match
     precision: tf.Tensor  # [points] float64
+    is_hit: tf.Tensor  # [points] int32: 0 for a match that is only spared, which is no point
+    number: tf.Tensor  # [points] int32: the class's hits so far
+    area: tf.Tensor  # []: the lane's area range
 
 
 def mean_at_recall_thresholds(tally: Tally, tables: ResultTables, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
@@ -45,12 +49,26 @@ def mean_at_recall_thresholds(tally: Tally, tables: ResultTables, shapes: Shapes
     return matches.labels, tf.transpose(tf.reduce_mean(precision, axis=0))
 
 
+def area_under_envelope(tally: Tally, tables: ResultTables, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
+    """Pascal VOC's since 2010: each hit adds its step in recall, times the best precision at or beyond it."""
+    matches = sort_matches(tally, tables, shapes)
+    objects = tf.cast(tf.maximum(pick(tally.totals.objects, matches.labels), 1), tf.float64)
+
+    def area(hits: Hits) -> tf.Tensor:
+        slot, weight = hits.slot, tf.cast(hits.is_hit, tf.float64)
+        envelope = _best_from_here_on(tf.math.multiply_no_nan(hits.precision, weight), slot)
+        sums = tf.math.unsorted_segment_sum(envelope * weight, slot, tf.size(matches.labels))
+        return sums / tf.gather(objects, hits.area, axis=1)
+
+    return matches.labels, tf.transpose(_for_each_lane(area, matches, tally, shapes))
+
+
 def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
     with tf.name_scope("sort"):
         classes, buckets = tf.shape(tally.totals.objects)[0], tf.shape(tables.in_range)[0]
         tag, logged = tf.cast(tally.logs["tags"], tf.int32), MatchRows.of(tally.logs["matches"])
         row = tf.cast(logged.row, tf.int32)
-        key = _sort_key(tally, tag // buckets, row, shapes)
+        key = sort_key(tally, tag // buckets, row, shapes)
         order = ascending_order(pick(key, row))
         row = pick(row, order)
         label = pick(tag, row) // buckets
@@ -81,12 +99,30 @@ def best_beyond_each_recall(
     shapes: Shapes,
 ) -> tf.Tensor:
     """`[R, L, C]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
-    classes, areas = tf.size(matches.labels), tf.shape(tally.totals.objects)[1]
-    lanes, recalls = tf.shape(tally.totals.found)[1], tf.size(tables.recall_thresholds)
-    all_classes, seen = tf.range(classes), flat(matches.seen)
-    involved, words = matches.hit | matches.spared, matches.hit.shape[0]
-    first_match = shapes.search(matches.slot, all_classes)
+    classes, recalls = tf.size(matches.labels), tf.size(tables.recall_thresholds)
+    first_match = shapes.search(matches.slot, tf.range(classes))
     cells = flat(_cell_of_nth_hit(matches, first_match, tally, tables, shapes))
+
+    def peaks_in_cells(hits: Hits) -> tf.Tensor:
+        # The cell is negative, and so left out, for all but hits.
+        first = pick(first_match + hits.area * tf.size(matches.row), hits.slot)
+        cell, value = (pick(cells, first + hits.number - hits.is_hit) + 1) * hits.is_hit - 1, value_of(hits)
+        peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
+        return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
+
+    peaks = _for_each_lane(peaks_in_cells, matches, tally, shapes)
+    with tf.name_scope("envelope"):
+        start = tf.fill(tf.shape(peaks[:, 0]), tf.constant(floor, tf.float64))
+        return tf.scan(
+            lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), tf.range(recalls), start, reverse=True
+        )
+
+
+def _for_each_lane(function: Callable[[Hits], tf.Tensor], matches: Matches, tally: Tally, shapes: Shapes) -> tf.Tensor:
+    """Stacks what `function` makes of each lane's curves."""
+    lanes, areas = tf.shape(tally.totals.found)[1], tf.shape(tally.totals.objects)[1]
+    all_classes, seen = tf.range(tf.size(matches.labels)), flat(matches.seen)
+    involved, words = matches.hit | matches.spared, matches.hit.shape[0]
 
     def one_lane(lane: tf.Tensor) -> tf.Tensor:
         area, bit = lane // (lanes // areas), tf.cast(lane % WORD, tf.int64)
@@ -95,7 +131,7 @@ def best_beyond_each_recall(
             return tf.squeeze(lanes, 0) if words == 1 else tf.gather(lanes, lane // WORD)
 
         match = shapes.rows_that_matter(word(involved) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit))
-        slot, in_area = pick(matches.slot, match), area * tf.size(matches.row)
+        slot = pick(matches.slot, match)
         hit, spared = (
             tf.bitwise.right_shift(pick(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
         )
@@ -105,22 +141,22 @@ def best_beyond_each_recall(
         running -= pick(pick(tf.pad(running, [[1, 0]]), shapes.search(slot, all_classes)), slot)
         hits = tf.cast(running, tf.int32)
         true, not_false = tf.cast(hits, tf.float64), tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
-        false = pick(seen, match + in_area) - not_false
-
-        # The cell is negative, and so left out, for all but hits.
-        nth = pick(first_match + in_area, slot) + hits - tf.cast(hit, tf.int32)
-        cell = (pick(cells, nth) + 1) * tf.cast(hit, tf.int32) - 1
-        value = value_of(Hits(match, true / (false + true + np.spacing(1))))
-        peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
-        return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
+        false = pick(seen, match + area * tf.size(matches.row)) - not_false
+        return function(Hits(match, slot, true / (false + true + np.spacing(1)), tf.cast(hit, tf.int32), hits, area))
 
     with tf.name_scope("curves"):
-        peaks = tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64)
-    with tf.name_scope("envelope"):
-        start = tf.fill(tf.shape(peaks[:, 0]), tf.constant(floor, tf.float64))
-        return tf.scan(
-            lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), tf.range(recalls), start, reverse=True
-        )
+        return tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64)
+
+
+def _best_from_here_on(values: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
+    """The highest of each value and the later ones of its slot. Each round looks twice as far."""
+    rows = tf.range(tf.size(values))
+
+    def further(best: tf.Tensor, reach: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ahead = tf.minimum(rows + reach, tf.size(rows) - 1)
+        return tf.where(pick(slot, ahead) == slot, tf.maximum(best, pick(best, ahead)), best), 2 * reach
+
+    return tf.while_loop(lambda _, reach: reach < tf.size(rows), further, (values, 1))[0]
 
 
 def _cell_of_nth_hit(
@@ -136,7 +172,7 @@ def _cell_of_nth_hit(
     return tf.reshape(reached, tf.shape(objects)) * tf.size(matches.labels) + matches.slot
 
 
-def _sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
+def sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:
     """One int64 for each detection that orders it, against any match, by class, descending score and position."""
     score = tally.logs["scores"]
     count, classes = tf.maximum(tf.size(score, tf.int64), 1), tf.shape(tally.totals.objects, tf.int64)[0]

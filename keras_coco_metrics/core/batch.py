@@ -35,10 +35,20 @@ class Detections(NamedTuple):
         return cls(score, label, area, finite_shape & tf.math.is_finite(tf.reshape(score, [-1])))
 
 
+class Federation(NamedTuple):
+    """What LVIS's rules need besides: the classes that images list, a row each, and how frequent each object's is."""
+
+    image: tf.Tensor  # [rows] int32
+    label: tf.Tensor  # [rows] int32, or -1 for padding
+    not_exhaustive: tf.Tensor  # [rows] bool: some objects of the class may have no label. Otherwise there are none
+    frequency: tf.Tensor  # [objects] int32: see `FREQUENCIES`
+
+
 class Batch(NamedTuple):
     objects: Objects
     detections: Detections
     overlap: Overlap
+    federation: Federation | None = None
     image_id: tf.Tensor | None = None  # [images] int64
     fingerprint: tf.Tensor | None = None  # [images] int64, from `fingerprints`; there if `image_id` is
     counted: tf.Tensor | None = None  # [images] bool: false for an image to leave out, whose rows are all padding

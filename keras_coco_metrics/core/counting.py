@@ -5,13 +5,16 @@ import dataclasses
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import NO_ID, Batch
+from keras_coco_metrics.core.defaults import FREQUENCIES
+from keras_coco_metrics.core.entrants import Entrants
+from keras_coco_metrics.core.federation import objects_by_frequency
 from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
 from keras_coco_metrics.core.greedy import Targets
 from keras_coco_metrics.core.lanes import WORD, MatchTables, any_lane, unpack_lanes
 from keras_coco_metrics.core.match import match, object_buckets
 from keras_coco_metrics.core.partners import partners
 from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.core.ranking import Ranked, is_wide, rank_detections, ranks_at
+from keras_coco_metrics.core.ranking import Ranked, is_wide, ranks_at
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.shapes import Shapes, flat, pick
@@ -55,14 +58,17 @@ def empty(settings: Settings, options: TallyOptions) -> Tally:
         logs |= {"scores": zeros(0), "tags": tf.zeros(0), "matches": MatchRows(zeros(0), no_lanes, no_lanes).log()}
     if options.confusion:
         logs["partners"] = tf.zeros(0)
-    totals = Totals(zeros(classes * len(settings.max_detections), lanes), zeros(classes, areas), zeros(), zeros())
+    found = zeros(classes * len(settings.max_detections), lanes)
+    by_frequency = zeros(classes * options.rules.federated, len(FREQUENCIES))
+    totals = Totals(found, zeros(classes, areas), zeros(), zeros(), by_frequency)
     return Tally(totals, tf.zeros(len(Extremes._fields), tf.float64), zeros(len(KINDS)), logs)
 
 
 def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shapes) -> Tally:
-    objects, rules = batch.objects, options.rules
+    rules = options.rules
     with tf.name_scope("rank"):
-        detections, beyond_cap = rank_detections(batch, tables, rules, shapes)
+        batch, detections, beyond_cap = Entrants.of(batch, tables, rules, shapes)
+    objects = batch.objects
     with tf.name_scope("match"):
         bucket = object_buckets(objects, tables)
         counted = pick(tables.lanes_in_range, bucket)
@@ -78,6 +84,7 @@ def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shap
             tf.math.unsorted_segment_sum(in_range, objects.label, tf.size(tables.class_ids)),
             tf.cast(_how_many((batch.detections.label >= 0) & ~batch.detections.finite), tf.int64),
             tf.cast(beyond_cap, tf.int64),
+            objects_by_frequency(batch, tf.size(tables.class_ids)),
         )
 
         logs, lengths = {}, [0] * len(KINDS)

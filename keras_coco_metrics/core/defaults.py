@@ -1,4 +1,4 @@
-"""COCO's area ranges and threshold grids."""
+"""The benchmarks' constants. Area ranges and threshold grids are COCO's."""
 
 import numpy as np
 
@@ -12,6 +12,9 @@ AREA_RANGES = {
 # These grids give pycocotools' values to the last bit.
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_THRESHOLDS = np.linspace(0.0, 1.0, 101)
+
+NO_CAP = 2**31 - 1
+FREQUENCIES = ("rare", "common", "frequent")  # LVIS's kinds of class. Tensors number them from 1, with 0 for unknown
 
 # The area of a pose that states none, as the evaluators of CrowdPose and AI Challenger have it.
 POSE_SHARE_OF_BOX = 0.53

@@ -10,6 +10,7 @@ the detection's best remaining choice, and no better detection still wants it. M
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import Objects
@@ -95,6 +96,32 @@ def settle(
     lanes = pick(lanes_passed, candidates.level) & ~pick(progress.used, candidates.object)
     start = Open(tf.stack(candidates, axis=1), tf.bitcast(overlap, tf.int64), lanes), progress
     return tf.while_loop(unsettled, one_round, start, parallel_iterations=1, name="rounds")[1]
+
+
+def settle_on_best_overlap(
+    candidates: Candidates,
+    overlap: tf.Tensor,
+    targets: Targets,
+    progress: Progress,
+    lanes_passed: tf.Tensor,
+    shapes: Shapes,
+) -> Progress:
+    """Pascal VOC's rule: a detection has only one choice, the object that it overlaps most, the first on a tie.
+
+    It stays unmatched if that is taken. An ignored object is never used up.
+    """
+    detections = _rows(progress.taken)
+
+    def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
+        return pick(reduce(values, candidates.detection, detections), candidates.detection)
+
+    merit = shapes.disarm(lambda: candidates.level > 0, overlap, np.float64(-1))
+    tied = tf.where(merit == over_detection(tf.math.unsorted_segment_max, merit), candidates.object, NEVER)
+    best = candidates.object == over_detection(tf.math.unsorted_segment_min, tied)
+    candidates = candidates._replace(level=shapes.disarm(lambda: best, candidates.level, 0))
+    *columns, overlap = shapes.thin(best, *candidates, overlap)
+    targets = targets._replace(exclusive=targets.exclusive & targets.counted)
+    return settle(Candidates(*columns), overlap, targets, progress, lanes_passed, shapes)
 
 
 def _rows(lanes: tf.Tensor) -> tf.Tensor:

@@ -42,6 +42,8 @@ class ResultTables(NamedTuple):
     recall_rows: tf.Tensor  # [caps * L, figures] float64: 1 for each recall that a figure averages
     precision_rows: tf.Tensor  # [L, figures] float64: likewise for average precision
     figure_areas: tf.Tensor  # [figures] int32
+    figure_frequencies: tf.Tensor  # [figures] int32: see `FREQUENCIES`; 0 for a figure of all classes
+    cap: tf.Tensor  # [] int32: the largest
 
     def specs(self) -> "ResultTables":
         return ResultTables(*map(any_size, self))

@@ -9,7 +9,9 @@ IF_ABSENT = {"is_crowd": 0, "area": -1}
 IMAGE_COLUMNS = ("height", "width", "scale", "image_id")
 
 FULL_TRUTH = (*ROW_COLUMNS["y_true"], *IMAGE_COLUMNS)
-WIDTHS = {
-    "y_true": tuple(end for end, last in enumerate(FULL_TRUTH, 1) if last not in (*COORDINATES, "height")),
-    "y_pred": (len(ROW_COLUMNS["y_pred"]),),
-}
+# What may follow that for LVIS: an entry of each of the image's two lists of classes, and the object's own frequency.
+CLASS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+FEDERATED_COLUMNS = (*CLASS_LISTS, "frequency")
+
+_TRUE_WIDTHS = [end for end, last in enumerate(FULL_TRUTH, 1) if last not in (*COORDINATES, "height")]
+WIDTHS = {"y_true": (*_TRUE_WIDTHS, len(FULL_TRUTH + FEDERATED_COLUMNS)), "y_pred": (len(ROW_COLUMNS["y_pred"]),)}

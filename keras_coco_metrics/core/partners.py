@@ -5,11 +5,12 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_coco_metrics.core.batch import Batch
+from keras_coco_metrics.core.entrants import Entrants
 from keras_coco_metrics.core.greedy import Targets
 from keras_coco_metrics.core.lanes import HIGHEST_THRESHOLD, MatchTables
 from keras_coco_metrics.core.match import match, object_buckets
 from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.core.ranking import Ranked, rank_detections
+from keras_coco_metrics.core.ranking import Ranked
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.shapes import DYNAMIC, Shapes, flat, true_rows
 
@@ -47,7 +48,7 @@ def partners(
 
 
 def verdicts(batch: Batch, threshold: float, tables: MatchTables, rules: Rules) -> Verdicts:
-    detections, _ = rank_detections(batch, tables, rules, DYNAMIC)
+    batch, detections, _ = Entrants.of(batch, tables, rules, DYNAMIC)
     found, source = partners(batch, detections, threshold, tables, rules, DYNAMIC), flat(detections.source)
     in_play = (flat(detections.label) >= 0) & (tf.gather(tables.in_range[:, 0], flat(detections.bucket)) > 0)
 

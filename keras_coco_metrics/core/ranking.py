@@ -62,7 +62,9 @@ def ranks_at(detections: Ranked, rows: tf.Tensor, was_wide: tf.Tensor, rules: Ru
 
 
 def is_wide(batch: Batch, tables: MatchTables) -> tf.Tensor:
-    return tf.shape(batch.detections.score)[1] > tf.minimum(tables.caps[-1], NARROW)
+    """Whether to rank all detections. With only one cap, ranks serve for nothing but to apply it."""
+    most = tables.caps[-1] if tables.caps.shape[0] == 1 else tf.minimum(tables.caps[-1], NARROW)
+    return tf.shape(batch.detections.score)[1] > most
 
 
 def ranks_within(groups: tf.Tensor, shapes: Shapes) -> tf.Tensor:

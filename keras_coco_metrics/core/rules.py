@@ -1,4 +1,4 @@
-"""A benchmark's rules, as one value. A new benchmark is a new `Rules`, with functions for where it departs."""
+"""What a benchmark's rules have a say in. `rule_sets.py` has the values."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core import accumulate, greedy
-from keras_coco_metrics.core.defaults import AREA_RANGES
+from keras_coco_metrics.core.accumulate import Integrator
+from keras_coco_metrics.core.defaults import IOU_THRESHOLDS, RECALL_THRESHOLDS
 from keras_coco_metrics.core.geometries.geometry import Geometry
+from keras_coco_metrics.core.greedy import Chooser
 
 
 class Figure(NamedTuple):
@@ -19,6 +20,16 @@ class Figure(NamedTuple):
     iou: float | None  # None for the mean over all thresholds
     area: str
     cap: int
+    frequency: str | None = None  # one of `FREQUENCIES`, for the mean over only those classes
+
+
+class Grid(NamedTuple):
+    """What there is to make figures of."""
+
+    geometry: Geometry
+    iou_thresholds: Sequence[float]
+    areas: Sequence[str]  # "all" comes first
+    caps: Sequence[int]  # ascending
 
 
 class Roles(NamedTuple):
@@ -29,45 +40,28 @@ class Roles(NamedTuple):
     covers: tf.Tensor  # overlap with it is taken over the detection's own area, instead of the union
 
 
+# What a cap can apply to, as messages name it.
+IMAGE_AND_CLASS, IMAGE, CLASS = "image and class", "image", "class"
+
+
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    # From the objects' crowd flags.
-    roles: Callable[[tf.Tensor], Roles]
-    # From labels, a number that is equal for the detections of an image that share a cap. Padding stays -1.
-    cap_group: Callable[[tf.Tensor], tf.Tensor]
-    # Which object each detection takes.
-    choose: greedy.Chooser
-    # How precision is integrated over recall.
-    average_precision: accumulate.Integrator
-    # The summary, from the geometry, the names of the area ranges and the caps.
-    figures: Callable[[Geometry, Sequence[str], Sequence[int]], tuple[Figure, ...]]
+    name: str  # as users pass it
+    title: str
+    roles: Callable[[tf.Tensor], Roles]  # from the objects' crowd flags
+    choose: Chooser  # which object each detection takes
+    average_precision: Integrator  # how precision is integrated over recall
+    figures: Callable[[Grid], tuple[Figure, ...]]  # the summary
+    cap_scope: str = IMAGE_AND_CLASS
+    federated: bool = False  # each image is labelled for only some classes, as in `federation.py`
+    iou_types: tuple[str, ...] | None = None  # None for all
 
+    # The settings that users can change. None leaves one to the geometry.
+    iou_thresholds: tuple[float, ...] = tuple(IOU_THRESHOLDS)
+    recall_thresholds: tuple[float, ...] = tuple(RECALL_THRESHOLDS)
+    area_names: tuple[str, ...] | None = None
+    only_cap: int | None = None
 
-def _crowds_in_every_role(crowd: tf.Tensor) -> Roles:
-    return Roles(ignored=crowd, reusable=crowd, covers=crowd)
-
-
-def _each_class(label: tf.Tensor) -> tf.Tensor:
-    return label
-
-
-def _coco_figures(geometry: Geometry, areas: Sequence[str], caps: Sequence[int]) -> tuple[Figure, ...]:
-    """The figures of pycocotools' summary, in its order."""
-    cap = caps[-1]
-
-    def by_threshold(measure: str) -> list[Figure]:
-        return [Figure(measure + end, measure, iou, "all", cap) for end, iou in (("", None), ("50", 0.5), ("75", 0.75))]
-
-    def by_size(measure: str) -> list[Figure]:
-        ends = {area: area[0] if area in AREA_RANGES else f"_{area}" for area in areas[1:]}
-        return [Figure(measure + end, measure, None, area, cap) for area, end in ends.items()]
-
-    by_cap = [Figure(f"AR{limit}", "AR", None, "all", limit) for limit in caps]
-    recalls = [*by_cap[:-1], *by_threshold("AR")] if geometry.recall_by_threshold else by_cap
-    figures = (*by_threshold("AP"), *by_size("AP"), *recalls, *by_size("AR"))
-    if len({figure.key for figure in figures}) < len(figures):
-        raise ValueError(f"For {geometry.name}, only the largest of `max_detections` can be 50 or 75. Received: {caps}")
-    return figures
-
-
-COCO = Rules(_crowds_in_every_role, _each_class, greedy.settle, accumulate.mean_at_recall_thresholds, _coco_figures)
+    def cap_group(self, label: tf.Tensor) -> tf.Tensor:
+        """A number that is equal for the detections of an image that share a cap. Padding stays -1."""
+        return tf.minimum(label, 0) if self.cap_scope == IMAGE else label

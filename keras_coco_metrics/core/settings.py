@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_coco_metrics.core.defaults import AREA_RANGES, IOU_THRESHOLDS, RECALL_THRESHOLDS
+from keras_coco_metrics.core.defaults import AREA_RANGES
 from keras_coco_metrics.core.geometries.geometry import Geometry
 from keras_coco_metrics.core.geometries.registry import geometry_named
-from keras_coco_metrics.core.rules import COCO, Figure, Rules
+from keras_coco_metrics.core.rule_sets import rules_named
+from keras_coco_metrics.core.rules import Figure, Grid, Rules
 
 MAX_CLASSES = 250_000
 MAX_AREA_RANGES = 32
@@ -40,22 +41,24 @@ class Settings:
         max_detections: int | Iterable[int] | None = None,
         sigmas: Iterable[float] | None = None,
         mask_threshold: float = 0.5,
+        rules: str = "coco",
     ) -> "Settings":
-        """Checks users' settings and fills in COCO's for the rest."""
+        """Checks users' settings and fills in the benchmark's own for the rest."""
         geometry = _geometry(iou_type, sigmas, mask_threshold)
-        recalls = RECALL_THRESHOLDS if recall_thresholds is None else recall_thresholds
+        own = rules_named(rules, iou_type)
+        recalls = own.recall_thresholds if recall_thresholds is None else recall_thresholds
         return cls(
             _class_ids(class_ids),
             geometry,
-            COCO,
-            _thresholds("iou_thresholds", IOU_THRESHOLDS if iou_thresholds is None else iou_thresholds),
+            own,
+            _thresholds("iou_thresholds", own.iou_thresholds if iou_thresholds is None else iou_thresholds),
             tuple(sorted(_thresholds("recall_thresholds", recalls))),
-            _area_ranges(area_ranges, geometry),
-            _caps(max_detections, geometry),
+            _area_ranges(area_ranges, own.area_names or geometry.area_names),
+            _caps(max_detections, geometry) if own.only_cap is None else _one_cap(max_detections, own),
         )
 
     def summary_figures(self) -> tuple[Figure, ...]:
-        return self.rules.figures(self.geometry, list(self.area_ranges), self.max_detections)
+        return self.rules.figures(Grid(self.geometry, self.iou_thresholds, list(self.area_ranges), self.max_detections))
 
 
 def area_range(argument: str, bounds: Any) -> tuple[float, float]:
@@ -88,9 +91,9 @@ def _thresholds(argument: str, given: Any) -> tuple[float, ...]:
     return tuple(values.tolist())
 
 
-def _area_ranges(given: Any, geometry: Geometry) -> dict[str, tuple[float, float]]:
+def _area_ranges(given: Any, usual: Iterable[str]) -> dict[str, tuple[float, float]]:
     if given is None:
-        return {name: AREA_RANGES[name] for name in geometry.area_names}
+        return {name: AREA_RANGES[name] for name in usual}
     if not isinstance(given, Mapping) or len(given) >= MAX_AREA_RANGES:
         raise _refusal(
             "area_ranges", f"a dict of fewer than {MAX_AREA_RANGES} names, each with a pair (low, high)", given
@@ -108,6 +111,13 @@ def _caps(given: Any, geometry: Geometry) -> tuple[int, ...]:
     if given is not None:
         largest = positive_integer("max_detections", given)
     return (*(cap for cap in smaller if cap < largest), largest)
+
+
+def _one_cap(given: Any, rules: Rules) -> tuple[int]:
+    caps = list(given) if isinstance(given, Iterable) else [rules.only_cap if given is None else given]
+    if len(caps) != 1:
+        raise _refusal("max_detections", f"one number under rules={rules.name!r}", given)
+    return (positive_integer("max_detections", caps[0]),)
 
 
 def _geometry(iou_type: str, sigmas: Any, mask_threshold: Any) -> Geometry:

@@ -1,14 +1,14 @@
 """The summary figures of a tally, overall and per class."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_coco_metrics.core import class_cap
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.rules import Rules
-from keras_coco_metrics.core.shapes import DYNAMIC, STATIC
+from keras_coco_metrics.core.shapes import DYNAMIC, STATIC, Shapes
 from keras_coco_metrics.core.tally import LENGTH_OF, Tally
 from keras_coco_metrics.core.tracing import SharedFunction, any_size, on_cpu
 
@@ -55,29 +55,32 @@ def summarize(tally: Tally, tables: ResultTables, rules: Rules, sizes: Sequence[
         """`[K, figures]`: the sums of the `values` that each figure averages."""
         return tf.math.unsorted_segment_sum(tf.matmul(values, rows), labels, tf.shape(tally.totals.objects)[0])
 
-    def precision_sums(size: Sizes | None) -> tf.Tensor:
-        logged, shapes = (tally.trimmed(), DYNAMIC) if size is None else (_start_of_logs(tally, size), STATIC)
-        return by_figure(*rules.average_precision(logged, tables, shapes), tables.precision_rows)
+    def sums_of(tally: Tally, shapes: Shapes) -> tf.Tensor:
+        tally = class_cap.as_counted(tally, tables, rules, shapes)
+        labels = shapes.rows_that_matter(tf.reduce_any(tally.totals.objects > 0, axis=1))
+        recalls = tf.reshape(recall(tally, labels), [tf.size(labels), tf.shape(tables.recall_rows)[0]])
+        sums = by_figure(labels, recalls, tables.recall_rows)
+        if "scores" not in tally.logs:
+            return sums
+        return sums + by_figure(*rules.average_precision(tally, tables, shapes), tables.precision_rows)
 
     with tf.name_scope("accumulate"):
-        if "scores" not in tally.logs:
-            sums = tf.constant(0, tf.float64)
-        elif sizes is None:
-            sums = precision_sums(None)
+        if sizes is None:
+            sums = sums_of(tally.trimmed(), DYNAMIC)
+        elif "scores" not in tally.logs:
+            sums = sums_of(tally, STATIC)
         else:
             too_small = tf.reduce_any(tally.lengths > tf.cast(tf.stack(sizes), tf.int64), axis=1)
-            branches = [functools.partial(precision_sums, size) for size in sizes]
+            branches = [lambda size=size: sums_of(_start_of_logs(tally, size), STATIC) for size in sizes]
             sums = tf.switch_case(tf.reduce_sum(tf.cast(too_small, tf.int32)), branches)
 
     with tf.name_scope("summarize"):
-        objects = tally.totals.objects
-        labels = (DYNAMIC if sizes is None else STATIC).rows_that_matter(tf.reduce_any(objects > 0, axis=1))
-        recalls = tf.reshape(recall(tally, labels), [tf.size(labels), tf.shape(tables.recall_rows)[0]])
-        sums += by_figure(labels, recalls, tables.recall_rows)
-
         row_count = tf.reduce_sum(tables.recall_rows, axis=0) + tf.reduce_sum(tables.precision_rows, axis=0)
-        scored = tf.transpose(tf.gather(objects > 0, tables.figure_areas, axis=1) & (row_count > 0))
-        per_class = tf.transpose(tf.math.divide_no_nan(sums, row_count))
+        scored = tf.gather(tally.totals.objects > 0, tables.figure_areas, axis=1) & (row_count > 0)
+        if rules.federated:
+            of_kind = tf.pad(tally.totals.by_frequency, [[0, 0], [1, 0]], constant_values=1) > 0
+            scored &= tf.gather(of_kind, tables.figure_frequencies, axis=1)
+        scored, per_class = tf.transpose(scored), tf.transpose(tf.math.divide_no_nan(sums, row_count))
         weight, missing = tf.cast(scored, tf.float64), tf.constant(-1, tf.float64)
         mean = tf.reduce_sum(per_class * weight, axis=1) / tf.reduce_sum(weight, axis=1)
         return Summary(tf.where(tf.reduce_any(scored, axis=1), mean, missing), tf.where(scored, per_class, missing))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.core.lanes import HIGHEST_THRESHOLD, WORD, MatchTables, ResultTables
 from keras_coco_metrics.core.rules import Figure
 from keras_coco_metrics.core.settings import Settings
@@ -39,6 +40,8 @@ def result_tables(settings: Settings, figures: Sequence[Figure]) -> ResultTables
         tf.constant(recall.reshape(-1, len(figures))),
         tf.constant(precision.reshape(-1, len(figures))),
         tf.constant([areas.index(figure.area) for figure in figures]),
+        tf.constant([(None, *FREQUENCIES).index(figure.frequency) for figure in figures]),
+        tf.constant(caps[-1]),
     )
 
 

@@ -25,6 +25,7 @@ class Totals(NamedTuple):
     objects: tf.Tensor  # [K, A]
     non_finite: tf.Tensor  # []: detections with NaN or infinity in them
     beyond_cap: tf.Tensor  # []: detections that the largest cap left out
+    by_frequency: tf.Tensor  # [K, frequencies]: objects. Only federated rules give it rows
 
 
 class Extremes(NamedTuple):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from keras_coco_metrics.data.coco_json import from_coco as from_coco
     from keras_coco_metrics.data.dataset import DetectionDataset as DetectionDataset
     from keras_coco_metrics.data.image_folder import from_images as from_images
+    from keras_coco_metrics.data.label_folders import from_dota as from_dota
     from keras_coco_metrics.data.label_folders import from_voc as from_voc
     from keras_coco_metrics.data.label_folders import from_yolo as from_yolo
     from keras_coco_metrics.data.tfds import from_tfds as from_tfds
@@ -22,6 +23,7 @@ _MODULE_OF = {
     "clear_cache": "cache",
     "flip_left_right": "transforms",
     "from_coco": "coco_json",
+    "from_dota": "label_folders",
     "from_images": "image_folder",
     "from_tfds": "tfds",
     "from_voc": "label_folders",

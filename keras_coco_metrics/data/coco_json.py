@@ -11,7 +11,6 @@ from keras_coco_metrics.data.images import Size
 from keras_coco_metrics.data.loader import Loader
 from keras_coco_metrics.data.options import Options
 from keras_coco_metrics.data.origins import Downloader, File, Origin, Url, absolute_path
-from keras_coco_metrics.data.other_rules import warn_of_other_rules
 from keras_coco_metrics.formats.coco.ground_truth import read_coco
 from keras_coco_metrics.formats.columns import GroundTruth, Images
 from keras_coco_metrics.formats.files import is_remote
@@ -35,6 +34,7 @@ def from_coco(
     workers: int = 8,
     masks: bool = False,
     keypoints: bool = False,
+    rotated: bool = False,
     apply_exif: bool | None = None,
     stream: bool = False,
     timeout: float = 30.0,
@@ -66,6 +66,8 @@ def from_coco(
         workers: How many images are fetched and decoded at once.
         masks: Whether `y_true` has `masks`. Needs `label_format="dict"`.
         keypoints: Whether `y_true` has `keypoints` and `num_keypoints`. Needs `label_format="dict"`.
+        rotated: Whether `y_true` has rotated `boxes` of five numbers, and their `corners`. Needs
+            `label_format="dict"` and `bounding_box_format="center_xywh"`.
         apply_exif: Whether to turn photos as their EXIF tag says. By default the annotated size decides.
         stream: Whether to download each image from its `coco_url`, in place of `image_dir`.
         timeout: The seconds allowed for one attempt at a download.
@@ -76,12 +78,17 @@ def from_coco(
     )
     if (masks or keypoints) and label_format != "dict":
         raise ValueError(f'`masks` and `keypoints` need `label_format="dict"`. Received: {label_format!r}')
+    if rotated and (label_format, bounding_box_format) != ("dict", "center_xywh"):
+        raise ValueError(
+            '`rotated` needs `label_format="dict"` and `bounding_box_format="center_xywh"`. '
+            f"Received: {label_format!r} and {bounding_box_format!r}"
+        )
     if isinstance(annotations, GroundTruth):
         image_dir = annotations.image_dir if image_dir is None and not stream else image_dir
         apply_exif = True if apply_exif is None and annotations.follows_exif else apply_exif
     if stream == (image_dir is not None):
         raise ValueError("Give either `image_dir`, or `stream=True` to download each image from its `coco_url`.")
-    truth = _read(annotations, masks, keypoints)
+    truth = _read(annotations, masks, keypoints, rotated)
     folder = None if image_dir is None else absolute_path(image_dir)
     if folder is None:
         origins = _urls(truth.images, Downloader(timeout, retries, workers))
@@ -89,27 +96,24 @@ def from_coco(
         origins = _files(truth.images, folder)
     local_folder = None if folder is None or is_remote(folder) else folder
     image_set = ImageSet(truth, origins, ids_for_float32(truth.images.ids), apply_exif, image_dir=local_folder)
-    warn_of_other_rules(truth.rules)
     return DetectionDataset(Loader(image_set, open_cache(cache, cache_limit), options.image_size), options)
 
 
-def iou_types_for(masks: bool, keypoints: bool) -> list[str]:
-    return ["bbox"] + ["segm"] * masks + ["keypoints"] * keypoints
+def iou_types_for(masks: bool = False, keypoints: bool = False, rotated: bool = False, **_: Any) -> list[str]:
+    """From the options of `from_coco`."""
+    return ["bbox"] + ["segm"] * masks + ["keypoints"] * keypoints + ["rotated"] * rotated
 
 
-def _read(annotations: Any, masks: bool, keypoints: bool) -> GroundTruth:
+def _read(annotations: Any, masks: bool, keypoints: bool, rotated: bool) -> GroundTruth:
     """The ground truth with exactly the shapes that were asked for."""
     truth = annotations
     if not isinstance(truth, GroundTruth):
-        truth = read_coco(annotations, fields_for(iou_types_for(masks, keypoints)), None, for_scoring=False)
-    objects = replace(
-        truth.objects,
-        masks=truth.objects.masks if masks else None,
-        keypoints=truth.objects.keypoints if keypoints else None,
-    )
-    if (masks and objects.masks is None) or (keypoints and objects.keypoints is None):
-        raise ValueError("`annotations` was read without the masks or keypoints that were asked for.")
-    return replace(truth, objects=objects)
+        truth = read_coco(annotations, fields_for(iou_types_for(masks, keypoints, rotated)), None, for_scoring=False)
+    wanted = {"masks": masks, "keypoints": keypoints, "corners": rotated}
+    if any(is_wanted and getattr(truth.objects, name) is None for name, is_wanted in wanted.items()):
+        raise ValueError("`annotations` was read without the masks, keypoints or rotated boxes that were asked for.")
+    unwanted: dict[str, Any] = {name: None for name, is_wanted in wanted.items() if not is_wanted}
+    return replace(truth, objects=replace(truth.objects, **unwanted))
 
 
 def _files(images: Images, folder: str) -> list[Origin]:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keras_coco_metrics.core import packed
 from keras_coco_metrics.core.boxes import from_xywh
+from keras_coco_metrics.core.geometries.quadrilaterals import enclosing_rectangle
 from keras_coco_metrics.data import interrupts, samples, shutdown
 from keras_coco_metrics.data.budget import in_megabytes
 from keras_coco_metrics.data.cache import Arrays
@@ -36,14 +37,19 @@ def make_batches(loader: Loader, options: Options) -> tf.data.Dataset:
     dataset = dataset.apply(
         tf.data.experimental.assert_cardinality(math.ceil(len(loader.image_set) / options.batch_size))
     )
-    return dataset.map(tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options))).prefetch(2)
+    frequencies = loader.image_set.truth.frequencies
+    lay_out = tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options, frequencies))
+    return dataset.map(lay_out).prefetch(2)
 
 
 class _Batcher:
     def __init__(self, loader: Loader, options: Options) -> None:
         self._loader, self._options = loader, options
         self._random = np.random.default_rng(options.seed)
-        self._width = options.max_objects or max(1, loader.image_set.most_objects)
+        self._lists = loader.image_set.class_lists
+        in_rows = self._lists.values() if options.label_format == "packed" else []
+        self._least_width = max([1, loader.image_set.most_objects, *(listed.shape[1] for listed in in_rows)])
+        self._width = options.max_objects or self._least_width
         self._fields = self._make_signature()
         self.signature = {**self._fields, "has_images": tf.TensorSpec([], tf.bool)}
         self._check_limits()
@@ -54,15 +60,15 @@ class _Batcher:
         for name, spec in samples.signature(self._loader.image_set.truth.objects).items():
             shapes = {"image": [*size, 3], "scale": [], "masks": [self._width, *size]}
             shape = shapes[name] if name in shapes else [self._width, *spec.shape[1:]]
-            fields[name] = tf.TensorSpec([None, *shape], tf.float64 if name == "boxes" else spec.dtype)
-        return fields
+            fields[name] = tf.TensorSpec([None, *shape], tf.float64 if name in ("boxes", "corners") else spec.dtype)
+        return fields | {name: tf.TensorSpec([None, each.shape[1]], tf.int32) for name, each in self._lists.items()}
 
     def _check_limits(self) -> None:
         image_set = self._loader.image_set
         if len(image_set) == 0 or image_set.packed_ids[-1] >= MAX_IMAGES:
             raise ValueError(f"A dataset must have between 1 and {MAX_IMAGES:,} images. Received: {len(image_set):,}")
-        if self._width < image_set.most_objects:
-            raise ValueError(f"`max_objects` must be at least {image_set.most_objects}. Received: {self._width}")
+        if self._width < self._least_width:
+            raise ValueError(f"`max_objects` must be at least {self._least_width}. Received: {self._width}")
         image_bytes = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in self._fields.values())
         if (batch_bytes := image_bytes * min(self._options.batch_size, len(image_set))) > MAX_BATCH_BYTES:
             raise ValueError(
@@ -129,7 +135,7 @@ class _Batcher:
         batch["labels"][:] = -1
         batch["ids"][:, 0] = self._loader.image_set.packed_ids[rows]
         batch["ids"][:, 1] = self._loader.image_set.integer_ids[rows]
-        return batch
+        return batch | {name: listed[rows] for name, listed in self._lists.items()}
 
     def _fill(self, batch: Arrays, slot: int, row: int, load: Callable[[int], Arrays | None]) -> bool:
         try:
@@ -165,13 +171,23 @@ def _ends_soon(task: Future[Any]) -> bool:
     return task.done()
 
 
-def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
+def _lay_out(batch: Tensors, options: Options, frequencies: np.ndarray | None) -> tuple[tf.Tensor, Any]:
     y_true = {name: tensor for name, tensor in batch.items() if name != "has_images"}
     images = tf.cast(y_true.pop("image"), options.image_dtype)
     packed_id, y_true["image_id"] = tf.unstack(y_true.pop("ids"), axis=-1)
     sizes = tf.tile([options.image_size], [tf.size(packed_id), 1])
     y_true["image_size"] = tf.ensure_shape(sizes, [None, 2])
-    y_true["boxes"] = tf.cast(from_xywh(y_true["boxes"], options.bounding_box_format, sizes), tf.float32)
+    if "corners" in y_true:
+        boxes = enclosing_rectangle(tf.reshape(y_true["corners"], [-1, 4, 2]))
+        boxes = tf.reshape(boxes, [-1, y_true["labels"].shape[1], 5])
+        y_true["corners"] = tf.cast(y_true["corners"], tf.float32)
+    else:
+        boxes = from_xywh(y_true["boxes"], options.bounding_box_format, sizes)
+    y_true["boxes"] = tf.cast(boxes, tf.float32)
+    if frequencies is not None:
+        # A transform may have given labels of its own.
+        known = np.pad(frequencies, 1)
+        y_true["frequency"] = tf.gather(known, tf.clip_by_value(y_true["labels"] + 1, 0, len(known) - 1))
     return images, y_true if options.label_format == "dict" else _pack(y_true, packed_id)
 
 
@@ -180,5 +196,10 @@ def _pack(y_true: Tensors, packed_id: tf.Tensor) -> tf.Tensor:
     per_image = {"height": height, "width": width, "scale": y_true["scale"], "image_id": packed_id}
     columns = y_true | dict(zip(packed.COORDINATES, tf.unstack(y_true["boxes"], axis=-1), strict=True))
     columns |= {name: tf.broadcast_to(value[:, None], tf.shape(y_true["labels"])) for name, value in per_image.items()}
-    rows = tf.stack([tf.cast(columns[name], tf.float32) for name in packed.FULL_TRUTH], axis=-1)
-    return tf.ensure_shape(rows, [*y_true["labels"].shape, len(packed.FULL_TRUTH)])
+    names, width = packed.FULL_TRUTH, y_true["labels"].shape[1]
+    if "frequency" in y_true:
+        names += packed.FEDERATED_COLUMNS
+        for name in packed.CLASS_LISTS:
+            columns[name] = tf.pad(y_true[name], [[0, 0], [0, width - y_true[name].shape[1]]], constant_values=-1)
+    rows = tf.stack([tf.cast(columns[name], tf.float32) for name in names], axis=-1)
+    return tf.ensure_shape(rows, [None, width, len(names)])

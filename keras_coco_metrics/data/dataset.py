@@ -75,8 +75,8 @@ class DetectionDataset(WrappedDataset):
         Args:
             function: TensorFlow code that takes and returns a dict with one resized, unpadded `image`, its
                 `scale`, and its objects' `boxes` (x, y, width, height in pixels), `labels`, `is_crowd`, `area`
-                and any `masks`, `keypoints` and `num_keypoints`. It is traced now and cached under what it
-                computes, so a change to its code, closure or globals gives fresh results. Also a layer
+                and any `masks`, `keypoints`, `num_keypoints` and `corners`. It is traced now and cached under what
+                it computes, so a change to its code, closure or globals gives fresh results. Also a layer
                 or a list, as for `augment`, if it draws no random numbers.
             image_size: The size to pad the results to, if not this dataset's.
         """

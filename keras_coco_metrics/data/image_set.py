@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.core.packed import CLASS_LISTS
 from keras_coco_metrics.data.origins import Origin
 from keras_coco_metrics.formats.columns import GroundTruth
 from keras_coco_metrics.formats.selection import select_truth
@@ -29,6 +30,7 @@ class ImageSet:
     packed_ids: np.ndarray  # [images] int64: from `ids_for_float32`, before any selection
     apply_exif: bool | None
     relative: bool = False  # boxes are fractions of the image, and an area of NaN stands for the box's own
+    counts_from_one: bool = False  # relative boxes were made from Pascal VOC's corners as they stand
     image_dir: str | None = None  # the local folder that the file names start from
 
     def __len__(self) -> int:
@@ -43,6 +45,20 @@ class ImageSet:
     @cached_property
     def most_objects(self) -> int:
         return max(map(len, self.objects_by_image))
+
+    @cached_property
+    def class_lists(self) -> dict[str, np.ndarray]:
+        """LVIS's two lists, if there are any, as `[images, longest]` labels that are padded with -1."""
+        if (lists := self.truth.lists) is None:
+            return {}
+        padded = {}
+        for name, own in zip(CLASS_LISTS, (~lists.not_exhaustive, lists.not_exhaustive), strict=True):
+            order = np.argsort(lists.image[own], kind="stable")
+            image, label = lists.image[own][order], lists.label[own][order]
+            column = np.arange(len(image)) - np.searchsorted(image, image)
+            padded[name] = np.full([len(self), column.max(initial=0) + 1], -1, np.int32)
+            padded[name][image, column] = label
+        return padded
 
     @cached_property
     def integer_ids(self) -> np.ndarray:

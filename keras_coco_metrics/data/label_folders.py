@@ -1,4 +1,4 @@
-"""Datasets with a label file for each image: YOLO's and Pascal VOC's."""
+"""Datasets with a label file for each image: YOLO's, Pascal VOC's and DOTA's."""
 
 import os
 import warnings
@@ -20,9 +20,7 @@ from keras_coco_metrics.formats.yolo.description import is_description
 StrPath = str | os.PathLike[str]
 
 
-def from_yolo(
-    description: StrPath, split: str = "val", *, masks: bool = False, keypoints: bool = False, **options: Any
-) -> DetectionDataset:
+def from_yolo(description: StrPath, split: str = "val", **options: Any) -> DetectionDataset:
     """Batches of `(images, y_true)` from a YOLO dataset. Photos are turned as their EXIF tag says.
 
     Example:
@@ -34,16 +32,14 @@ def from_yolo(
     Args:
         description: The local path of its `data.yaml`.
         split: An entry of that file, such as `"train"`, `"val"` or `"test"`.
-        masks: Whether `y_true` has `masks`, from polygon labels. Needs `label_format="dict"`.
-        keypoints: Likewise for `keypoints`, from pose labels.
-        options: Those of `from_coco`, from `image_size` on.
+        options: Those of `from_coco`, from `image_size` on. `masks` come from polygon labels, `keypoints` from pose
+            labels, and `rotated` boxes from oriented ones.
     """
     if not is_description(description):
         raise ValueError(
             f"`description` must be the path of a YOLO dataset's data.yaml. Received: {description!r:.200}"
         )
-    truth = _read(description, iou_types_for(masks, keypoints), split=split)
-    return from_coco(truth, masks=masks, keypoints=keypoints, **options)
+    return from_coco(_read(description, iou_types_for(**options), split=split), **options)
 
 
 def from_voc(
@@ -70,14 +66,19 @@ def from_voc(
         options: Those of `from_coco`, from `image_size` on.
     """
     if not folders.is_folder(annotations):
-        raise ValueError(f"`annotations` must be a local folder of XML files. Received: {annotations!r:.200}")
-    iou_types = iou_types_for(options.get("masks", False), options.get("keypoints", False))
-    truth = _read(annotations, iou_types, split=split, class_names=class_names)
+        raise ValueError(f"`annotations` must be a local folder of label files. Received: {annotations!r:.200}")
+    truth = _read(annotations, iou_types_for(**options), split=split, class_names=class_names)
     return from_coco(with_images_in(image_dir, truth), image_dir, **options)
 
 
+def from_dota(annotations: StrPath, image_dir: StrPath, **options: Any) -> DetectionDataset:
+    """Batches of `(images, y_true)` with rotated boxes, from DOTA's text files. It takes the options of `from_voc`."""
+    rotated: dict[str, Any] = {"rotated": True, "label_format": "dict", "bounding_box_format": "center_xywh"}
+    return from_voc(annotations, image_dir, **(rotated if options.get("rotated", True) else {}) | options)
+
+
 def with_images_in(image_dir: StrPath, truth: GroundTruth) -> GroundTruth:
-    """VOC's ground truth, with the names that its images really have."""
+    """VOC's or DOTA's ground truth, with the names that its images really have."""
     files = image_names(absolute_path(image_dir), "image_dir")
     finder = naming.ImageFinder(Images(list(range(len(files))), np.zeros((len(files), 2)), files, files))
     file_names = []
@@ -86,7 +87,8 @@ def with_images_in(image_dir: StrPath, truth: GroundTruth) -> GroundTruth:
         rows = [row for row in rows if row in by_stated] or rows or by_stated
         if len(rows) != 1:
             found = f"any of {ids.listing(files[row] for row in rows)}" if rows else "none of its images"
-            raise ValueError(f"{os.fspath(image_dir)}: {stem}.xml, whose <filename> is {stated!r}, fits {found}.")
+            whose = "" if stated == stem else f", whose <filename> is {stated!r},"
+            raise ValueError(f"{os.fspath(image_dir)}: the label file {stem}{whose} fits {found}.")
         file_names.append(files[rows[0]])
     return replace(truth, images=replace(truth.images, file_names=file_names))
 

@@ -7,7 +7,7 @@ from keras_coco_metrics.data.cache import Arrays, Cache, Stamp, make_key
 from keras_coco_metrics.data.image_set import ImageSet
 from keras_coco_metrics.data.transforms import Step
 
-ENTRY_VERSION = 2  # raise it whenever the same inputs would give an entry other contents
+ENTRY_VERSION = 3  # raise it whenever the same inputs would give an entry other contents
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Loader:
         keys, stamp = self._keys(row, annotations), self.image_set.origins[row].stamp()
         stage, sample = self._latest_stage(row, keys, stamp)
         if stage == 0:
-            sample = samples.annotate(sample, annotations, self.decoded_size, self.image_set.relative)
+            sample = samples.annotate(sample, annotations, self.decoded_size, self.image_set)
         for step, key in zip(self.cached_steps[stage:], keys[stage + 1 :], strict=True):
             sample = step.apply(sample)
             self.cache.put(key, stamp, sample)
@@ -52,7 +52,7 @@ class Loader:
         stored = self.cache.get(self._keys(row, annotations)[-1], self.image_set.origins[row].stamp())
         if stored is None or self.cached_steps:
             return stored
-        return samples.annotate(stored, annotations, self.decoded_size, self.image_set.relative)
+        return samples.annotate(stored, annotations, self.decoded_size, self.image_set)
 
     def is_cached(self, row: int) -> bool:
         """Whether `load` would leave the origin alone."""

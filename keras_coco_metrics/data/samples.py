@@ -8,9 +8,11 @@ from PIL import Image
 
 from keras_coco_metrics.core.defaults import MEDIUM_UP_TO, SMALL_UP_TO
 from keras_coco_metrics.data.cache import Arrays
+from keras_coco_metrics.data.image_set import ImageSet
 from keras_coco_metrics.data.images import Size, fitting_scale, resize_mask, resize_picture, scaled_size
 from keras_coco_metrics.formats.columns import ObjectColumns
 from keras_coco_metrics.formats.masks import bitmap
+from keras_coco_metrics.formats.voc.corners import as_boxes
 
 _AREA_BOUNDS = (np.float32(SMALL_UP_TO), np.float32(MEDIUM_UP_TO))
 
@@ -30,6 +32,8 @@ def signature(objects: ObjectColumns) -> dict[str, tf.TensorSpec]:
     if objects.keypoints is not None:
         fields["keypoints"] = tf.TensorSpec([None, *objects.keypoints.shape[1:]], tf.float32)
         fields["num_keypoints"] = tf.TensorSpec([None], tf.int32)
+    if objects.corners is not None:
+        fields["corners"] = tf.TensorSpec([None, 4, 2], tf.float32)
     return fields
 
 
@@ -43,6 +47,8 @@ def gather_annotations(objects: ObjectColumns, rows: np.ndarray) -> Arrays:
     }
     if objects.masks is not None:
         found["masks"] = objects.masks[rows]
+    if objects.corners is not None:
+        found["corners"] = objects.corners[rows]
     if objects.keypoints is not None:
         found["keypoints"] = objects.keypoints[rows]
         # The annotation's own count decides whether an object is scored, even where its flags disagree.
@@ -51,12 +57,16 @@ def gather_annotations(objects: ObjectColumns, rows: np.ndarray) -> Arrays:
     return found
 
 
-def annotate(decoded: Arrays, annotations: Arrays, image_size: Size, relative: bool) -> Arrays:
+def annotate(decoded: Arrays, annotations: Arrays, image_size: Size, image_set: ImageSet) -> Arrays:
     """Joins the result of `images.decode` and of `gather_annotations` into a sample."""
     height, width = decoded["original_size"].tolist()
     sample = {**annotations, "image": decoded["image"]}
-    if relative:
+    if image_set.relative:
         sample["boxes"] = _to_pixels(sample["boxes"], np.array([width, height, width, height]))
+        if image_set.counts_from_one:
+            sample["boxes"] = as_boxes(
+                np.hstack([sample["boxes"][:, :2], sample["boxes"][:, :2] + sample["boxes"][:, 2:]])
+            )
         sample["area"] = np.where(np.isnan(sample["area"]), sample["boxes"][:, 2:].prod(axis=1), sample["area"])
     sample["area"] = round_areas(sample["area"])
     if "masks" in sample:
@@ -88,6 +98,8 @@ def _rescale(sample: Arrays, old_scale: float, scale: float) -> Arrays:
     scaled = {**sample, "scale": np.array(scale, np.float32), "boxes": sample["boxes"] * factor}
     if "keypoints" in sample:
         scaled["keypoints"] = sample["keypoints"] * (factor, factor, 1.0)
+    if "corners" in sample:
+        scaled["corners"] = sample["corners"] * factor
     return scaled
 
 

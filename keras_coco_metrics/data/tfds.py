@@ -2,10 +2,12 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.core.packed import CLASS_LISTS
 from keras_coco_metrics.data.cache import Arrays, Cache, make_key, open_cache
 from keras_coco_metrics.data.dataset import DetectionDataset
 from keras_coco_metrics.data.image_set import ImageSet, ids_for_float32
@@ -13,10 +15,11 @@ from keras_coco_metrics.data.images import Size
 from keras_coco_metrics.data.loader import ENTRY_VERSION, Loader
 from keras_coco_metrics.data.options import Options
 from keras_coco_metrics.data.origins import Origin
-from keras_coco_metrics.data.other_rules import warn_of_other_rules
 from keras_coco_metrics.data.stamps import file_stamp
 from keras_coco_metrics.data.tfds_records import Place, RecordImage, Records, features_of, open_records
-from keras_coco_metrics.formats.columns import GroundTruth, Images, ObjectColumns
+from keras_coco_metrics.formats.columns import ClassLists, GroundTruth, Images, ObjectColumns
+
+_MOST_IMAGES = (10, 100)  # in LVIS's training set, of a rare class and of a common one
 
 
 def from_tfds(
@@ -39,9 +42,10 @@ def from_tfds(
 ) -> DetectionDataset:
     """Batches of `(images, y_true)` from a TFDS detection dataset, such as `"coco/2017"`.
 
-    The dataset needs the features `image`, `objects/bbox` and `objects/label`. `image/id`, `objects/area` and
-    `objects/is_crowd` are used where it has them. TFDS stores annotations and images in the same records, so
-    building goes through the split once, decoding no image. The cache keeps what that pass finds.
+    The dataset needs the features `image`, `objects/bbox` and `objects/label`. `image/id`, `objects/area`,
+    `objects/is_crowd`, `objects/is_difficult` and LVIS's lists of classes are used where it has them. TFDS stores
+    annotations and images in the same records, so building goes through the split once, decoding no image. For LVIS it
+    goes through "train" too, which tells each class's frequency. The cache keeps what those passes find.
 
     Args:
         name: The dataset's name, or its `tfds.core.DatasetBuilder`.
@@ -63,11 +67,16 @@ def from_tfds(
         if not download:
             raise ValueError(f"{builder.name} is not prepared in {builder.data_dir}. Set `download=True` to fetch it.")
         builder.download_and_prepare()
-    records = open_records(builder, split)
-    image_set = _to_image_set(
-        _cached_scan(records, store, workers), records, builder.info.features["objects"]["label"].names
-    )
-    warn_of_other_rules(_rules_of(builder))
+    records, features = open_records(builder, split), builder.info.features
+    found, class_names = _cached_scan(records, store, workers), features["objects"]["label"].names
+    image_set = _to_image_set(found, records, class_names)
+    if CLASS_LISTS[0] in features:
+        frequencies = np.zeros(len(class_names), np.int32)
+        if "train" in builder.info.splits:
+            train = found if split == "train" else _cached_scan(open_records(builder, "train"), store, workers)
+            frequencies = _frequencies(train, len(class_names))
+        image_set = replace(image_set, truth=replace(image_set.truth, lists=_lists(found), frequencies=frequencies))
+    image_set = replace(image_set, counts_from_one=builder.name == "voc")
     return DetectionDataset(Loader(image_set, store, options.image_size), options)
 
 
@@ -88,13 +97,6 @@ def _check_features(builder: Any) -> None:
         )
 
 
-def _rules_of(builder: Any) -> str:
-    features = builder.info.features
-    if builder.name == "lvis" or "neg_category_ids" in features or "not_exhaustive_category_ids" in features:
-        return "lvis"
-    return "voc" if "is_difficult" in features["objects"] else "coco"
-
-
 def _cached_scan(records: Records, cache: Cache, workers: int) -> Arrays:
     """Asks about each shard once. One that is gone or out of reach is taken to be as it was."""
     with ThreadPoolExecutor(workers) as pool:
@@ -112,23 +114,41 @@ def _scan(records: Records) -> Arrays:
     places: list[Place] = []
     ids, counts = [], []
     columns: dict[str, list[float]] = {"bbox": [], "label": [], "area": [], "is_crowd": []}
+    listed: list[tuple[int, int, int]] = []  # image id, label, and which list
     for place, record in records.scan():
         features = features_of(record)
         count = len(_numbers(features["objects/label"]))
         ids.append(next(iter(features["image/id"].int64_list.value), len(places)))
         places.append(place)
         counts.append(count)
-        defaults: dict[str, list[float]] = {"area": [np.nan] * count, "is_crowd": [0] * count}
+        listed += [
+            (ids[-1], n, which) for which, name in enumerate(CLASS_LISTS) for n in features[name].int64_list.value
+        ]
+        defaults = {"area": [np.nan] * count, "is_crowd": _numbers(features["objects/is_difficult"]) or [0] * count}
         for name, column in columns.items():
             column.extend(_numbers(features[f"objects/{name}"]) or defaults.get(name, []))
     return {
         **{name: np.array(column, np.float64) for name, column in columns.items()},
         **{name: np.array(values, np.int64) for name, values in dict(place=places, id=ids, count=counts).items()},
+        "listed": np.array(listed, np.int64).reshape(-1, 3),
     }
 
 
 def _numbers(feature: Any) -> list[float]:
     return [*feature.int64_list.value, *feature.float_list.value]
+
+
+def _lists(found: Arrays) -> ClassLists:
+    image_id, label, which = found["listed"].T
+    return ClassLists(
+        np.searchsorted(np.sort(found["id"]), image_id).astype(np.int32), label.astype(np.int32), which > 0
+    )
+
+
+def _frequencies(train: Arrays, classes: int) -> np.ndarray:
+    """TFDS does not store them, but LVIS defines them by how many training images a class is in."""
+    pairs = np.unique(np.repeat(np.arange(len(train["count"])), train["count"]) * classes + train["label"].astype(int))
+    return 1 + np.searchsorted(_MOST_IMAGES, np.bincount(pairs % classes, minlength=classes)).astype(np.int32)
 
 
 def _to_image_set(found: Arrays, records: Records, class_names: list[str]) -> ImageSet:

@@ -80,7 +80,7 @@ def _check_lengths(sample: Arrays) -> None:
 
 
 def flip_left_right(sample: Tensors, mirrored_keypoints: Sequence[int] = COCO_MIRRORED_KEYPOINTS) -> Tensors:
-    """Mirrors a sample's image, boxes, masks and keypoints.
+    """Mirrors a sample's image, boxes, masks, keypoints and corners.
 
     Args:
         sample: What `transform` and `augment` pass to their function.
@@ -97,6 +97,10 @@ def mirror(sample: Tensors, side: int, mirrored_keypoints: Sequence[int]) -> Ten
     flipped = {"image": tf.reverse(sample["image"], [1 - side]), "boxes": tf.stack(boxes, axis=-1)}
     if "masks" in sample:
         flipped["masks"] = tf.reverse(sample["masks"], [2 - side])
+    if "corners" in sample:
+        axes = tf.unstack(sample["corners"], axis=-1)
+        axes[side] = length - axes[side]
+        flipped["corners"] = tf.stack(axes, axis=-1)
     if "keypoints" in sample:
         points = sample["keypoints"].shape[1]
         if sorted(mirrored_keypoints) != list(range(points)):

@@ -59,6 +59,11 @@ def to_pixels(image: tf.Tensor) -> tf.Tensor:
 
 def _with_image(sample: Tensors, image: tf.Tensor, window: Window) -> Tensors:
     """The sample whose picture is `image`, a view of `window`, with its objects where that picture shows them."""
+    if "corners" in sample:
+        raise ValueError(
+            "A rotated box that is cut or stretched is no rotated box, so of Keras's layers only `RandomFlip` and "
+            "those that change colours suit this dataset. For another size, use `dataset.resize`."
+        )
     window = Window(*(tf.cast(part, tf.float64) for part in window))
     factors = tf.cast(extent_of(image), tf.float64) / window.extent
     boxes, shares = _cut_boxes(sample, window, factors)

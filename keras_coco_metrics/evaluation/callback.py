@@ -36,7 +36,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         decode: Turns what the model predicts for a batch into `y_pred`.
         log_dir: A folder in which to log the metrics, per-class AP and precision-recall curves for TensorBoard.
         verbose: 1 shows a progress bar, 2 one line an epoch and 0 nothing. By default it follows `fit`.
-        **options: Passed on to `COCOMetrics`.
+        **options: Passed on to `COCOMetrics`. `rules` is `"lvis"` by default for a dataset of LVIS's annotations.
 
     Attributes:
         metric: The `COCOMetrics`, which holds the latest epoch.
@@ -64,7 +64,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
                     f"`bounding_box_format` must be the dataset's, {own_format!r}. Received: {bounding_box_format!r}. "
                     "Build the dataset with the model's format, or convert the model's boxes in `decode`."
                 )
-            bounding_box_format = own_format
+            bounding_box_format, options = own_format, {"rules": self._dataset.ground_truth.rules} | options
             if class_ids == self._dataset.class_ids:
                 options = {"class_names": self._dataset.class_names} | options
         if class_ids is None or bounding_box_format is None:

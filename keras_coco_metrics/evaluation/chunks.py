@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.batch import Batch, Detections, Objects
+from keras_coco_metrics.core.batch import Batch, Detections, Federation, Objects
 from keras_coco_metrics.core.geometries.geometry import FileBatch, FileRows
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.formats import masks
-from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, RecordColumns
+from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, RecordColumns, take
 
 # The most detections in a batch, padding included, unless one image alone has more. Keypoints take more room each.
 BATCH_DETECTIONS = 2**19
@@ -50,7 +50,15 @@ def chunks(
                 tf.constant(area < np.inf),
             ),
             geometry.overlap_in_files(rows, roles.covers),
+            _federation(truth, own, first, last) if settings.rules.federated else None,
         )
+
+
+def _federation(truth: GroundTruth, objects: np.ndarray, first: int, last: int) -> Federation:
+    assert truth.lists is not None and truth.frequencies is not None
+    lists = take(truth.lists, (first <= truth.lists.image) & (truth.lists.image < last))
+    frequency = truth.frequencies[truth.objects.label[objects]]
+    return Federation(*map(tf.constant, (lists.image - first, lists.label, lists.not_exhaustive, frequency)))
 
 
 def _by_image(columns: RecordColumns, images: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,10 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.evaluation.scoring import score
+from keras_coco_metrics.evaluation.scoring import score_selection, settings_for
 from keras_coco_metrics.formats.readers import read_detections, read_ground_truth, without_collector
-from keras_coco_metrics.formats.selection import select
 from keras_coco_metrics.reporting.report import Report
 
 
@@ -20,6 +18,7 @@ def evaluate(
     ignore_unknown_images: bool = False,
     ignore_unknown_categories: bool = False,
     *,
+    rules: str | None = None,
     split: str | os.PathLike[str] | None = None,
     class_names: Iterable[str] | None = None,
     class_offset: int = 0,
@@ -32,21 +31,23 @@ def evaluate(
     area_ranges: Mapping[str, Iterable[float]] | None = None,
     sigmas: Iterable[float] | None = None,
 ) -> Report:
-    """Scores results against ground truth, each in COCO's, YOLO's or Pascal VOC's format.
+    """Scores results against ground truth, each in COCO's, YOLO's, Pascal VOC's or DOTA's format.
 
     Args:
-        ground_truth: The path of a COCO file, of a YOLO `data.yaml` or of a folder of VOC's XML files. Or the loaded
-            COCO dict, or a pycocotools `COCO` object, which is left unchanged.
-        detections: The path of a COCO results file, or of a folder of YOLO predictions or of the VOC devkit's files.
-            Or the loaded list, or the `COCO` object from `loadRes`. Or, for boxes, an N x 7 array of image id, x, y,
-            width, height, score and category id.
-        iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
+        ground_truth: The path of a COCO or LVIS file, of a YOLO `data.yaml` or of a folder of VOC's or DOTA's labels.
+            Or the loaded COCO dict, or a pycocotools `COCO` object, which is left unchanged.
+        detections: The path of a COCO results file, or of a folder of YOLO's, VOC's or DOTA's results. Or the loaded
+            list, or the `COCO` object from `loadRes`. Or, for boxes, an N x 7 array of image id, x, y, width, height,
+            score and category id.
+        iou_type: `"bbox"`, `"segm"`, `"keypoints"` or `"rotated"`.
         max_detections: For each image and class, by default `(1, 10, 100)`. One number replaces the largest.
         ignore_unknown_images: Leave out results on images that the ground truth lacks, instead of raising an error.
         ignore_unknown_categories: Likewise for categories.
-        split: For YOLO, an entry of the `data.yaml`, by default `"val"`. For VOC, the path of a list of images, or the
-            name of one in `ImageSets/Main`.
-        class_names: For VOC, the classes in the order of their ids, which count from 1. By default sorted.
+        rules: `"coco"`, `"lvis"`, `"lvis_fixed"`, `"voc"` or `"voc07"`. By default `"lvis"` for an LVIS file, and
+            otherwise `"coco"`, whose defaults are the ones given here.
+        split: For YOLO, an entry of the `data.yaml`, by default `"val"`. For VOC and DOTA, the path of a list of
+            images, or the name of one in `ImageSets/Main`.
+        class_names: For those two, the classes in the order of their ids, which count from 1. By default sorted.
         class_offset: Added to each result's class first, such as -1 for results that count from 1 and labels from 0.
         contiguous_classes: The results number the categories from 0, in sorted id order.
         image_ids: Score only these images.
@@ -61,9 +62,18 @@ def evaluate(
         ValueError: A setting or a file is wrong. The message names the cause.
         OSError: A file cannot be read.
     """
-    settings = Settings.build([0], iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas)
     notes: list[str] = []
     truth = read_ground_truth(ground_truth, iou_type, split=split, class_names=class_names, notes=notes)
+    settings = settings_for(
+        truth,
+        rules,
+        iou_type=iou_type,
+        iou_thresholds=iou_thresholds,
+        recall_thresholds=recall_thresholds,
+        area_ranges=area_ranges,
+        max_detections=max_detections,
+        sigmas=sigmas,
+    )
     found = read_detections(
         detections,
         truth,
@@ -74,5 +84,5 @@ def evaluate(
         class_offset=class_offset,
         notes=notes,
     )
-    truth, found = select(truth, found, image_ids=image_ids, category_ids=category_ids, class_agnostic=class_agnostic)
-    return score(truth, found, settings, notes)
+    chosen = {"image_ids": image_ids, "category_ids": category_ids, "class_agnostic": class_agnostic}
+    return score_selection(truth, found, settings, notes, **chosen)

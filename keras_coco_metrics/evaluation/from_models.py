@@ -12,7 +12,7 @@ from keras_coco_metrics.evaluation.callback import COCOEvaluationCallback
 from keras_coco_metrics.evaluation.gathering import own_dataset
 from keras_coco_metrics.evaluation.inference import Conventions, detect
 from keras_coco_metrics.evaluation.predictor import predicted_format, prediction_function
-from keras_coco_metrics.evaluation.scoring import score
+from keras_coco_metrics.evaluation.scoring import score, settings_for
 from keras_coco_metrics.formats.coco.output import as_results
 from keras_coco_metrics.formats.columns import DetectionColumns
 from keras_coco_metrics.metrics.decoding import Decode, Decoder
@@ -28,6 +28,7 @@ def evaluate_model(
     decode: Decode | None = None,
     *,
     iou_type: str = "bbox",
+    rules: str | None = None,
     bounding_box_format: str | None = None,
     class_numbering: str | None = None,
     ignore_unknown_categories: bool = False,
@@ -47,7 +48,7 @@ def evaluate_model(
         model: A Keras model on any backend, or a function of a batch of images.
         dataset: From `kcm.data`, or batches as the callback takes them.
         decode: Turns what the model predicts for a batch into `y_pred`.
-        iou_type: `"bbox"`, `"segm"` or `"keypoints"`. Build the dataset with `masks` or `keypoints` to score those.
+        iou_type: `"bbox"`, or `"segm"`, `"keypoints"` or `"rotated"` for a dataset that is built with those shapes.
         bounding_box_format: Of the model's boxes. By default the model's own, or else the dataset's.
         class_numbering: `"from_0"` or `"from_1"` if the model's labels count the categories in sorted id order, or
             `"category_ids"`. By default from 0, but category ids for the Object Detection API's outputs.
@@ -74,12 +75,13 @@ def evaluate_model(
                 "there. Convert them in `decode`, in place of `class_numbering` and `bounding_box_format`."
             )
         scoring |= {"ignore_other_classes": ignore_unknown_categories, "confusion": True, "decode": decode}
+        scoring |= {} if rules is None else {"rules": rules}
         callback = COCOEvaluationCallback(dataset, class_ids, bounding_box_format, **scoring)
         callback.set_model(model)
         callback.evaluate()
         return callback.report()
 
-    settings, notes = Settings.build([0], **scoring), list[str]()
+    settings, notes = settings_for(own.ground_truth, rules, **scoring), list[str]()
     _check_scorable(own, settings)
     conventions = Conventions(bounding_box_format, class_numbering, ignore_unknown_categories)
     found = run_model(model, own, decode, settings, conventions, notes)
@@ -139,11 +141,13 @@ def run_model(
 
 def _check_scorable(dataset: "DetectionDataset", settings: Settings) -> None:
     truth = dataset.ground_truth
-    if truth.rules != "coco":
-        raise ValueError(f"The dataset is scored by {truth.rules.upper()}'s rules, which are not implemented.")
     if not len(truth.objects.image):
         raise ValueError("The dataset has no annotations to score against. For its detections, use `kcm.predict`.")
-    shapes = {"segmentation": ("masks", truth.objects.masks), "keypoints": ("keypoints", truth.objects.keypoints)}
+    shapes = {
+        "segmentation": ("masks", truth.objects.masks),
+        "keypoints": ("keypoints", truth.objects.keypoints),
+        "rbox": ("rotated", truth.objects.corners),
+    }
     for option, column in map(shapes.__getitem__, settings.geometry.record_fields & set(shapes)):
         if column is None:
-            raise ValueError(f'To score {option}, build the dataset with `{option}=True, label_format="dict"`.')
+            raise ValueError(f'To score these shapes, build the dataset with `{option}=True, label_format="dict"`.')

@@ -18,6 +18,7 @@ from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
 from keras_coco_metrics.evaluation.scoring import scene_of
 from keras_coco_metrics.formats import masks, regions
 from keras_coco_metrics.formats.columns import DetectionColumns, joined, take
+from keras_coco_metrics.formats.selection import best_of_each_image
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.metrics.inputs import Inputs, checked, entries, form_of, input_specs
 from keras_coco_metrics.metrics.reading import InputOptions, read_images, read_predictions
@@ -48,6 +49,8 @@ class Predicted(NamedTuple):
     box: np.ndarray | None  # [rows, 4]
     far_coordinate: np.ndarray | None  # as given; 0 for a detection that is not finite
     keypoints: np.ndarray | None  # [rows, points, 3]
+    rbox: np.ndarray | None  # [rows, 5]
+    corners: np.ndarray | None  # [rows, 4, 2]
 
 
 def read_output(options: InputOptions, tables: MatchTables, inputs: Inputs) -> Predicted:
@@ -55,7 +58,7 @@ def read_output(options: InputOptions, tables: MatchTables, inputs: Inputs) -> P
     with on_cpu():
         images = read_images(inputs, options)[0]
         rows, found = read_predictions(inputs, images, options, tables, DYNAMIC)
-        fields, box, far, points = rows.given.fields, None, None, None
+        fields, box, far, points, rbox, corners = rows.given.fields, None, None, None, None, None
         if rows.given.boxes is not None:
             box, far = (
                 tf.stack(rows.given.boxes, 1),
@@ -63,8 +66,13 @@ def read_output(options: InputOptions, tables: MatchTables, inputs: Inputs) -> P
             )
         if "keypoints" in options.geometry.record_fields:
             points = tf.concat([rows.measures.shapes, fields["keypoints"][:, :, 2:]], axis=2)
+        if "rbox" in options.geometry.record_fields and box is not None:
+            rbox = tf.concat([box[:, :2] + box[:, 2:] / 2, box[:, 2:], fields["angle"][:, None]], axis=1)
+            corners = rows.measures.shapes
         labels, image_id = (rows.class_id, rows.label, rows.mislabelled), tf.gather(images.image_id, rows.image)
-        return Predicted(*labels, image_id, found.area, flat(found.score), rows.given.scale, box, far, points)
+        return Predicted(
+            *labels, image_id, found.area, flat(found.score), rows.given.scale, box, far, points, rbox, corners
+        )
 
 
 class Gatherer:
@@ -89,7 +97,11 @@ class Gatherer:
         self.left_out += int(np.sum(~known & (rows.class_id >= 0)))
         box = np.zeros([len(known), 4]) if rows.box is None else rows.box
         image = self._dataset.rows_of(rows.image_id, is_packed)
-        columns = DetectionColumns(image, rows.label, box, rows.area, None, rows.keypoints, rows.score)
+        if rows.corners is not None:
+            box = regions.extent(rows.corners)
+        columns = DetectionColumns(
+            image, rows.label, box, rows.area, None, rows.keypoints, rows.score, corners=rows.corners, rbox=rows.rbox
+        )
         columns = dataclasses.replace(take(columns, known), has_boxes=rows.box is not None)
         if rows.far_coordinate is not None:
             self.largest_coordinate = rows.far_coordinate[known].max(initial=self.largest_coordinate)
@@ -140,15 +152,13 @@ class Sketches:
         self._is_packed = not isinstance(dataset.element_spec[1], dict)
         all_classes = list(self._settings.class_ids) == dataset.class_ids
         self._gatherer = None
-        if dataset.is_as_annotated and self._settings.geometry.only_boxes and all_classes:
+        has_boxes = self._settings.geometry.only_boxes or dataset.ground_truth.objects.corners is not None
+        if dataset.is_as_annotated and has_boxes and all_classes:
             self._gatherer = Gatherer(dataset, self._settings, dataset.bounding_box_format, ignore_others=True)
 
     def add(self, y_true: Any, y_pred: Any) -> None:
         if self._gatherer is not None:
-            columns = self._gatherer.read(y_true, y_pred)[0]
-            best_first = np.lexsort([-columns.score, columns.image])
-            rank = np.arange(len(best_first)) - np.searchsorted(columns.image[best_first], columns.image[best_first])
-            self._parts.append(take(columns, np.sort(best_first[rank < _MOST_SKETCHED])))
+            self._parts.append(best_of_each_image(self._gatherer.read(y_true, y_pred)[0], _MOST_SKETCHED))
 
     def drawn_into(self, report: Report) -> Report:
         truth = self._dataset.ground_truth

@@ -86,7 +86,8 @@ def detect(
         for images, y_true in _batches(dataset):
             y_pred = predict(images)
             if gatherer is None:
-                conventions = conventions.settled(y_pred, dataset.bounding_box_format, dataset.category_ids, notes)
+                usual_format = settings.geometry.only_box_format or dataset.bounding_box_format
+                conventions = conventions.settled(y_pred, usual_format, dataset.category_ids, notes)
                 class_ids, box_format = (
                     conventions.class_ids(dataset.category_ids),
                     str(conventions.bounding_box_format),

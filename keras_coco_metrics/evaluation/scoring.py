@@ -11,6 +11,7 @@ from keras_coco_metrics.core import counting
 from keras_coco_metrics.core.counting import CONFUSION_IOU, TallyOptions
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.partners import verdicts
+from keras_coco_metrics.core.rules import IMAGE
 from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
 from keras_coco_metrics.core.summarize import Summary, summary_function
 from keras_coco_metrics.core.tables import match_tables, result_tables
@@ -19,11 +20,36 @@ from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.evaluation.chunks import chunks
 from keras_coco_metrics.evaluation.warming import count_in_files
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
-from keras_coco_metrics.formats.selection import select
+from keras_coco_metrics.formats.selection import best_of_each_image, select
 from keras_coco_metrics.reporting.assembly import TallyViews
 from keras_coco_metrics.reporting.findings import Confusions, Scene
 from keras_coco_metrics.reporting.notes import notes_on
 from keras_coco_metrics.reporting.report import Report
+
+
+def settings_for(truth: GroundTruth, rules: str | None, **options: Any) -> Settings:
+    """With the ground truth's own `rules`, unless others are named. The options are those of `Settings.build`."""
+    settings = Settings.build([0], rules=truth.rules if rules is None else rules, **options)
+    if settings.rules.federated and truth.lists is None:
+        raise ValueError(
+            f"rules={rules!r} needs LVIS's ground truth, whose images have `neg_category_ids` and "
+            "`not_exhaustive_category_ids`. This has neither."
+        )
+    return settings
+
+
+def score_selection(
+    truth: GroundTruth, detections: DetectionColumns, settings: Settings, notes: list[str], **chosen: Any
+) -> Report:
+    """Scores what `select` keeps."""
+    if settings.rules.federated and chosen["class_agnostic"]:
+        raise ValueError(
+            "`class_agnostic` (--class-agnostic) cannot go with LVIS's rules, which depend on each detection's class. "
+            'Add `rules="coco"` (--rules coco).'
+        )
+    if settings.rules.cap_scope == IMAGE and chosen["category_ids"] is not None:
+        detections = best_of_each_image(detections, settings.max_detections[-1])  # the other classes share that cap
+    return score(*select(truth, detections, **chosen), settings, notes)
 
 
 def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, notes: list[str]) -> Report:
@@ -67,7 +93,7 @@ def _confusions(
 
 def _departures(settings: Settings) -> list[str]:
     cap, usual = settings.max_detections[-1], settings.geometry.caps[-1]
-    if usual == 100 != cap:
+    if settings.rules.only_cap is None and usual == 100 != cap:
         return [f"AP uses the largest cap, {cap}. pycocotools always takes AP at a cap of 100, or prints -1."]
     return []
 
@@ -82,4 +108,5 @@ def scene_of(
         (batch,) = chunks(truth, detections, settings, min_overlap=iou, across_classes=False)
         matches = map(np.asarray, verdicts(batch, iou, match_tables(settings), settings.rules))
     drawn = objects.box, objects.label, objects.crowd, detections.box, detections.label, detections.score
-    return Scene(truth.images.file_names[0], (height, width), *drawn, *matches)
+    scene = Scene(truth.images.file_names[0], (height, width), *drawn, *matches)
+    return scene._replace(object_corners=objects.corners, detection_corners=detections.corners)

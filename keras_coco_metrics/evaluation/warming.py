@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_coco_metrics.core import counting
-from keras_coco_metrics.core.batch import Batch, Detections, Objects
+from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.counting import TallyOptions
 from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.overlap import Overlap
@@ -30,12 +30,11 @@ def count_in_files(batch: Batch, tables: MatchTables, options: TallyOptions) -> 
     function = SharedFunction(
         _count, kind[:2], tables, lambda tables, given: (tables.specs(), tf.nest.map_structure(any_size, given))
     )
-    return function((batch.objects, batch.detections, vars(batch.overlap)))
+    fields = {"objects": batch.objects, "detections": batch.detections, "overlap": vars(batch.overlap)}
+    return function(fields if batch.federation is None else fields | {"federation": batch.federation})
 
 
-def _count(
-    kind: type[Overlap], options: TallyOptions, tables: MatchTables, given: tuple[Objects, Detections, dict[str, Any]]
-) -> Tally:
-    objects, detections, fields = given
+def _count(kind: type[Overlap], options: TallyOptions, tables: MatchTables, fields: dict[str, Any]) -> Tally:
+    fields["overlap"] = kind(**fields["overlap"])
     with on_cpu():
-        return counting.count(Batch(objects, detections, kind(**fields)), tables, options, DYNAMIC)
+        return counting.count(Batch(**fields), tables, options, DYNAMIC)

@@ -1,6 +1,6 @@
 """What every reader gives, whatever the format: one array for each field."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ class RecordColumns:
     # [rows] object: compressed RLE counts or a list of polygons, at the image's size; only when masks were asked for
     masks: np.ndarray | None
     keypoints: np.ndarray | None  # [rows, points, 3] float64; only when keypoints were asked for
+    # [rows, 4, 2] float64: x and y; only when rotated boxes were asked for. `box` then lies around them
+    corners: np.ndarray | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,16 @@ class DetectionColumns(RecordColumns):
     # [rows, 5] float64: each mask's own box and pixel count, if the reader has had to measure them
     mask_measures: np.ndarray | None = None
     has_boxes: bool = True  # false if a model gave none, and `box` merely surrounds each shape
+    rbox: np.ndarray | None = None  # [rows, 5] float64: a model's own numbers for the `corners`
+
+
+@dataclass(frozen=True)
+class ClassLists:
+    """The classes that LVIS lists for its images: one row for each image and class."""
+
+    image: np.ndarray  # [rows] int32
+    label: np.ndarray  # [rows] int32
+    not_exhaustive: np.ndarray  # [rows] bool: some of its objects may have no label. Otherwise it is absent
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,17 @@ class GroundTruth:
     category_ids: list[int]  # sorted
     category_names: list[str]
     objects: ObjectColumns
-    rules: str = "coco"  # of the benchmark that the file was made for: "coco" or "lvis"
     points: int = 0  # the keypoints of a pose, if the files declare them
     has_own_category_ids: bool = True  # false if the files only name their classes, and a reader has numbered them
     image_dir: str | None = None  # the local folder that the file names start from, if the files tell
     follows_exif: bool = False  # the labels are known to be of photos that are turned as their EXIF tags say
+    lists: ClassLists | None = None  # only LVIS has this and the next
+    frequencies: np.ndarray | None = None  # [categories] int32: see `FREQUENCIES`
+
+    @property
+    def rules(self) -> str:
+        """What to score it by, unless the user says otherwise."""
+        return "coco" if self.lists is None else "lvis"
 
 
 def joined(parts: list[Columns]) -> Columns:

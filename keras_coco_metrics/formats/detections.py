@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_coco_metrics.formats import regions, segmentations
+from keras_coco_metrics.formats import regions, rotations, segmentations
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, take
 from keras_coco_metrics.formats.image_joining import remark_on_images
 from keras_coco_metrics.formats.joining import JoinOptions, goes_by_category_names, join
@@ -18,6 +18,10 @@ def as_detections(
     """Checks the results, joins them to `truth`, and fills in each shape from the others where it is missing."""
     _check_scores(table)
     regions.check_boxes(table)
+    if "rbox" in fields:
+        table = rotations.with_corners(table, notes)
+    elif not fields:
+        table.refuse(rotations.is_only_rotated(table), f"is a rotated box. {rotations.SCORE_AS_ROTATED}")
     image, label = join(table, truth, options, notes)
     known = (image >= 0) & (label >= 0)
     if not known.all():
@@ -27,7 +31,7 @@ def as_detections(
     if table.area is not None:
         table.refuse(np.isinf(table.area), "has infinity in `area`.")
         detections = replace(detections, area=np.where(np.isnan(table.area), detections.area, np.abs(table.area)))
-    if not fields:
+    if fields <= {"rbox"}:
         _check_units(table, detections.box, truth.objects.box, notes)
     table.note(
         notes,
@@ -63,8 +67,8 @@ def _completed(
     """
     assert table.score is not None
     box, area = table.box, regions.box_area(table.box)
-    if not fields and table.box_length.all():
-        return DetectionColumns(image, label, box, area, None, None, table.score)
+    if fields <= {"rbox"} and table.box_length.all():
+        return DetectionColumns(image, label, box, area, None, None, table.score, corners=table.corners)
 
     has = np.stack([table.box_length > 0, segmentations.present(table), regions.has_keypoints(table)], axis=1)
     boxed, masked, pointed = has.T

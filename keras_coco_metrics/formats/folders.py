@@ -91,7 +91,7 @@ def read_lines(paths: list[str], after_a_name: int = 0) -> Lines:
             try:
                 numbers.extend(map(float, words))
             except ValueError:
-                raise ValueError(f"{path}: line {number} {_no_numbers(words)}") from None
+                raise ValueError(f"{path}: line {number} {no_numbers(words)}") from None
             places.extend((file, number, len(words)))
     lines = Lines(paths, *np.array(places).reshape(-1, 3).T, np.array(numbers), names)  # type: ignore[call-arg]
     if after_a_name:
@@ -100,14 +100,21 @@ def read_lines(paths: list[str], after_a_name: int = 0) -> Lines:
     return lines
 
 
-def _no_numbers(words: Iterable[str]) -> str:
-    def is_number(word: str) -> bool:
-        try:
-            float(word)
-        except ValueError:
-            return False
-        return True
+def is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
 
+
+def first_words(path: str) -> list[str]:
+    """Of the first line that is not blank."""
+    return read_text(path).lstrip().partition("\n")[0].partition("\r")[0].split()
+
+
+def no_numbers(words: Iterable[str]) -> str:
+    """The problem with words of which one is no number."""
     word = next(word for word in words if not is_number(word))
     return f"has {word!r:.40} in place of a number. Numbers have spaces between them, and a point for decimals."
 

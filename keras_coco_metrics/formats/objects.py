@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_coco_metrics.core.defaults import POSE_SHARE_OF_BOX
-from keras_coco_metrics.formats import regions, segmentations
+from keras_coco_metrics.formats import regions, rotations, segmentations
 from keras_coco_metrics.formats.columns import ObjectColumns
 from keras_coco_metrics.formats.table import Table
 
@@ -13,6 +13,8 @@ def as_objects(
 ) -> ObjectColumns:
     """Checks the shapes, and fills in each from the others where it is missing. `sizes` has a row for each record."""
     regions.check_boxes(table)
+    if "rbox" in fields or (len(image) and rotations.is_only_rotated(table).all()):
+        table = rotations.with_corners(table, notes)
     box, boxless = table.box, table.box_length == 0
     area = np.full(len(box), np.nan) if table.area is None else table.area
     unsized = np.isnan(area)
@@ -50,6 +52,7 @@ def as_objects(
         area=np.where(np.isnan(area), regions.box_area(box) * share, area),
         masks=masks if "segmentation" in fields else None,
         keypoints=keypoints if "keypoints" in fields else None,
+        corners=table.corners if "rbox" in fields else None,
         crowd=np.zeros(len(box), bool) if table.crowd is None else table.crowd,
         unlabelled=unlabelled,
     )

@@ -28,7 +28,8 @@ def check_boxes(table: Table) -> None:
     wrong = (table.box_length != 4) & (table.box_length != 0)
     if wrong.any():
         length = table.box_length[wrong.argmax()]
-        table.refuse(wrong, f"has a `bbox` of {length} numbers; it must be [x, y, width, height].")
+        hint = ' A rotated box goes under `rbox`, in radians, for `iou_type="rotated"`.' * bool(length == 5)
+        table.refuse(wrong, f"has a `bbox` of {length} numbers; it must be [x, y, width, height].{hint}")
     _check_finite(table, table.box, "bbox")
 
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keras_coco_metrics.formats import ids
-from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, Images, RecordColumns, take
+from keras_coco_metrics.formats.columns import ClassLists, DetectionColumns, GroundTruth, Images, RecordColumns, take
 
-Kind = TypeVar("Kind", bound=RecordColumns)
+Kind = TypeVar("Kind", bound=RecordColumns | ClassLists)
 
 
 def select(
@@ -52,6 +52,8 @@ def select(
         category_ids=[-1] if class_agnostic else [truth.category_ids[label] for label in labels],
         category_names=["all"] if class_agnostic else [truth.category_names[label] for label in labels],
         objects=narrow(truth.objects),
+        lists=None if truth.lists is None or class_agnostic else narrow(truth.lists),
+        frequencies=None if truth.frequencies is None or class_agnostic else truth.frequencies[labels],
     )
     return narrowed, narrow(detections)
 
@@ -62,6 +64,13 @@ def select_truth(truth: GroundTruth, **chosen: Any) -> GroundTruth:
     return select(
         truth, DetectionColumns(none.image, none.label, none.box, none.area, None, None, none.area), **chosen
     )[0]
+
+
+def best_of_each_image(detections: DetectionColumns, count: int) -> DetectionColumns:
+    """In their order, which also decides between tied scores."""
+    best_first = np.lexsort([-detections.score, detections.image])
+    image = detections.image[best_first]
+    return take(detections, np.sort(best_first[np.arange(len(image)) - np.searchsorted(image, image) < count]))
 
 
 def _chosen(wanted: Iterable[ids.Id] | None, known: Sequence[ids.Id], argument: str) -> list[int]:

@@ -40,6 +40,9 @@ class Table:
     keypoints: np.ndarray | None = None  # [rows, numbers]: flat; zeros for a record with another count than most
     keypoints_length: np.ndarray | None = None  # [rows] that count
     num_keypoints: np.ndarray | None = None  # [rows] float64, NaN where it is not stated
+    rbox: np.ndarray | None = None  # [rows, 5] centre, width, height and radians; zeros where there is none
+    rbox_length: np.ndarray | None = None  # [rows] how many numbers the record's `rbox` has
+    corners: np.ndarray | None = None  # [rows, 4, 2] x and y, in formats that give a quadrilateral for every record
 
     def locate(self, row: int) -> str:
         """The record's file and place, such as `gt.json: annotations[3]`."""

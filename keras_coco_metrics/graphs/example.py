@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import boxes as box_ops
+from keras_coco_metrics.core import packed
 from keras_coco_metrics.metrics.base import BaseMetric
 
 IMAGES, OBJECTS, DETECTIONS_PER_OBJECT = 32, 10, 10
@@ -25,5 +26,7 @@ def example_batch(metric: BaseMetric) -> tuple[dict[str, Any], dict[str, Any]]:
     labels = random.choice(settings.class_ids, [IMAGES, OBJECTS])
     found, found_labels = (np.repeat(values, DETECTIONS_PER_OBJECT, axis=1) for values in (boxes, labels))
     y_true = describe(boxes, labels) | {"image_size": size}
+    if settings.rules.federated:
+        y_true |= {key: random.choice(settings.class_ids, [IMAGES, 1]) for key in packed.CLASS_LISTS}
     y_pred = describe(found * random.uniform(0.7, 1.3, found.shape), found_labels)
     return y_true, y_pred | {"confidence": random.random(found_labels.shape, np.float32)}

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.counting import TallyOptions
 from keras_coco_metrics.core.plan import Loop
-from keras_coco_metrics.core.rules import Figure
+from keras_coco_metrics.core.rules import CLASS, Figure
 from keras_coco_metrics.core.settings import Settings, positive_integer
 from keras_coco_metrics.core.tally import Tally
 from keras_coco_metrics.metrics import distribution, faults, keras_internals, log_keys, state_file, watched_step
@@ -50,7 +50,7 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         if categories_per_step is not None:
             categories_per_step = positive_integer("categories_per_step", categories_per_step)
         reading = InputOptions.build(settings, bounding_box_format, ignore_other_classes, image_size)
-        precision = any(figure.measure == "AP" for figure in figures)
+        precision = any(figure.measure == "AP" for figure in figures) or settings.rules.cap_scope == CLASS
         options = TallyOptions(settings.rules, precision, bool(confusion), Loop(categories_per_step))
         self._scorer = Scorer(settings, figures, reading, options, positive_integer("capacity", capacity))
         self._decode, self._alerts = Decoder(decode), Alerts()
@@ -172,6 +172,7 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
             "class_ids": list(settings.class_ids),
             "bounding_box_format": reading.bounding_box_format,
             "iou_type": settings.geometry.name,
+            "rules": settings.rules.name,
             "iou_thresholds": list(settings.iou_thresholds),
             "sigmas": list(settings.geometry.sigmas) or None,
             "ignore_other_classes": reading.ignore_other_classes,

@@ -10,6 +10,7 @@ from keras_coco_metrics.core.tensorflow_internals import plain_variable, read_wi
 from keras_coco_metrics.core.tracing import current_shape, on_cpu
 from keras_coco_metrics.metrics import screening
 from keras_coco_metrics.metrics.inputs import Inputs, form_of, input_specs, labels_of
+from keras_coco_metrics.metrics.keys import LIST_KEYS, filler_of
 from keras_coco_metrics.metrics.reading import InputOptions
 
 _GROWTH = 8  # the room starts small, which is cheap for those who read the result after every batch
@@ -47,6 +48,8 @@ class Buffers:
             counts, sizes = self._backlog.read_value(), _sizes(inputs)
             valid = screening.is_plainly_valid(inputs, self._reading, self._class_ids, screening.TENSORFLOW)
             taken = tf.reduce_all(sizes <= counts[1:]) & valid
+            for key in filter(inputs.__contains__, LIST_KEYS):
+                taken &= tf.shape(inputs[key], tf.int64)[1] <= current_shape(self._inputs[key])[1]
             images = sizes[0] * tf.cast(taken, tf.int64)
             all_or_none = tf.minimum(images, 1)
             places = tf.range(images) + counts[0]
@@ -54,7 +57,8 @@ class Buffers:
                 buffer, shape = self._inputs[key], tf.shape(value, tf.int64) * all_or_none
                 after_each_image = np.outer(np.arange(value.shape.rank) > 0, [0, 1])
                 rows = tf.slice(value, np.zeros(value.shape.rank, np.int64), shape)
-                rows = tf.pad(rows, (current_shape(buffer) - shape)[:, None] * after_each_image)
+                missing = (current_shape(buffer) - shape)[:, None] * after_each_image
+                rows = tf.pad(rows, missing, constant_values=filler_of(key))
                 tf.raw_ops.ResourceScatterUpdate(resource=buffer.handle, indices=places, updates=rows)
             self._backlog.assign_add(images * np.array(Backlog(1, -1, 0, 0)), read_value=False)
         return taken

@@ -72,6 +72,7 @@ class COCORecall(_SingleFigure):
         name: str | None = None,
         *,
         iou_type: str = "bbox",
+        rules: str = "coco",
         sigmas: Numbers = None,
         ignore_other_classes: bool = False,
         image_size: Sequence[int] | None = None,
@@ -83,7 +84,7 @@ class COCORecall(_SingleFigure):
     ) -> None:
         super().__init__(
             "AR",
-            Settings.build(class_ids, iou_type, iou_thresholds, sigmas=sigmas, mask_threshold=mask_threshold),
+            Settings.build(class_ids, iou_type, iou_thresholds, None, None, None, sigmas, mask_threshold, rules),
             area_range,
             max_detections,
             bounding_box_format,
@@ -123,6 +124,7 @@ class COCOMeanAveragePrecision(_SingleFigure):
         name: str | None = None,
         *,
         iou_type: str = "bbox",
+        rules: str = "coco",
         sigmas: Numbers = None,
         ignore_other_classes: bool = False,
         image_size: Sequence[int] | None = None,
@@ -134,7 +136,9 @@ class COCOMeanAveragePrecision(_SingleFigure):
     ) -> None:
         super().__init__(
             "AP",
-            Settings.build(class_ids, iou_type, iou_thresholds, recall_thresholds, None, None, sigmas, mask_threshold),
+            Settings.build(
+                class_ids, iou_type, iou_thresholds, recall_thresholds, None, None, sigmas, mask_threshold, rules
+            ),
             area_range,
             max_detections,
             bounding_box_format,
@@ -159,7 +163,8 @@ class COCOMetrics(BaseMetric):
         class_ids: The classes to score, as non-negative integers. Gaps are allowed.
         bounding_box_format: One of the nine formats of `keras.utils.bounding_boxes`, such as `"xyxy"`.
         name: A prefix for the keys: `name="masks"` gives `masks_AP` and so on.
-        iou_type: `"bbox"`, `"segm"` or `"keypoints"`.
+        iou_type: `"bbox"`, `"segm"`, `"keypoints"` or `"rotated"`.
+        rules: `"coco"`, `"lvis"`, `"lvis_fixed"`, `"voc"` or `"voc07"`. The defaults below are those of the first.
         iou_thresholds: By default 0.5 to 0.95 in steps of 0.05.
         recall_thresholds: By default 0 to 1 in steps of 0.01.
         area_ranges: Names with `(low, high)` in square pixels, in place of small, medium and large.
@@ -192,6 +197,7 @@ class COCOMetrics(BaseMetric):
         name: str | None = None,
         *,
         iou_type: str = "bbox",
+        rules: str = "coco",
         iou_thresholds: Numbers = None,
         recall_thresholds: Numbers = None,
         area_ranges: Mapping[str, Iterable[float]] | None = None,
@@ -210,7 +216,9 @@ class COCOMetrics(BaseMetric):
         if class_names is not None and isinstance(class_ids, Iterator):
             class_ids = list(class_ids)  # read twice
         settings = Settings.build(
-            class_ids, iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas, mask_threshold
+            *(class_ids, iou_type, iou_thresholds, recall_thresholds, area_ranges, max_detections, sigmas),
+            mask_threshold=mask_threshold,
+            rules=rules,
         )
         # Keras infers that "val_AP" should rise only if a metric is called "AP".
         super().__init__(

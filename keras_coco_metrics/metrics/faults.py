@@ -15,6 +15,8 @@ _OTHER_CLASSES = "Check the numbering, or pass `ignore_other_classes=True` to le
 MESSAGES = {
     "true_label": f"`y_true` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
     "predicted_label": f"`y_pred` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
+    "listed_label": f"`y_true` lists classes that are not in `class_ids`. {_OTHER_CLASSES}",
+    "frequency": "`frequency` in `y_true` must be 1 for rare, 2 for common, 3 for frequent or 0 for unknown. Received",
     "truth": "`y_true` must be finite, apart from padding rows. Received NaN or infinity in objects with the labels",
     "weight": "`sample_weight` must be 0 or 1 for each image. Received",
     "sizing": "The image sizes and scales in `y_true` must be positive and finite. Received",

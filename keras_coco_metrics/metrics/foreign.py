@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.geometries.geometry import Geometry
-from keras_coco_metrics.metrics.keys import axes_of, meanings
+from keras_coco_metrics.metrics.keys import axes_of, holds_labels, meanings
 
 
 def is_one_dict_an_image(value: Any) -> bool:
@@ -70,7 +70,7 @@ def _padded(entry: str, arrays: list[np.ndarray], axes: Sequence[str | int], geo
             layout = ", ".join(str(size or axis) for size, axis in zip(fixed, axes, strict=True))
             raise ValueError(f"For one image, `{entry}` must have the shape [{layout}]. Received: {array.shape}")
     shape = [size or max(array.shape[position] for array in arrays) for position, size in enumerate(fixed)]
-    dtype, is_labels = np.result_type(*filled), entry.endswith(".labels")
+    dtype, is_labels = np.result_type(*filled), holds_labels(entry)
     batch = np.full(
         [len(arrays), *shape], -1 if is_labels else 0, np.int64 if is_labels and dtype.kind in "bu" else dtype
     )

@@ -4,6 +4,7 @@ Its keys are "y_true" or "y_pred" for a packed tensor, such as "y_true.boxes" fo
 "sample_weight".
 """
 
+import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.tensorflow_internals import in_xla
 from keras_coco_metrics.core.tracing import any_size, fixed_width
 from keras_coco_metrics.metrics import foreign
-from keras_coco_metrics.metrics.keys import axes_of, meanings
+from keras_coco_metrics.metrics.keys import FEDERATED_KEYS, LIST_KEYS, axes_of, holds_labels, meanings
 
 Inputs = dict[str, tf.Tensor]
 
@@ -34,7 +35,42 @@ _MOST_LAYOUTS = 4096
 
 def standardize(y_true: Any, y_pred: Any, sample_weight: Any, settings: Settings) -> Inputs:
     given = entries("y_true", y_true, settings.geometry) | entries("y_pred", y_pred, settings.geometry)
-    return checked(given if sample_weight is None else given | {"sample_weight": sample_weight}, settings)
+    if sample_weight is not None:
+        given["sample_weight"] = sample_weight
+    if settings.rules.federated:
+        return _with_class_lists(_unpacked(checked(given, settings)), settings)
+    return _without_class_lists(_unpacked(checked(_without_class_lists(given, settings), settings)), settings)
+
+
+def _unpacked(inputs: Inputs) -> Inputs:
+    """With the federated columns of a packed `y_true` as entries of their own."""
+    start, whole = len(packed.FULL_TRUTH), inputs.get("y_true")
+    if whole is None or whole.shape[2] <= start:
+        return inputs
+    is_blank = tf.reduce_all(whole == 0, axis=2, keepdims=True)
+    more = tf.unstack(tf.where(is_blank, tf.cast(-1, _signed(whole).dtype), _signed(whole)[:, :, start:]), axis=2)
+    return inputs | {"y_true": whole[:, :, :start]} | dict(zip(FEDERATED_KEYS, more, strict=True))
+
+
+def _with_class_lists(inputs: Inputs, settings: Settings) -> Inputs:
+    if not all(key in inputs for key in LIST_KEYS):
+        raise ValueError(
+            f"Under rules={settings.rules.name!r}, `y_true` must have the keys {packed.CLASS_LISTS}, or be packed with "
+            f"{max(packed.WIDTHS['y_true'])} columns. The datasets of `kcm.data` have them for LVIS's annotations."
+        )
+    return inputs | {key: _signed(inputs[key]) for key in LIST_KEYS if not inputs[key].dtype.is_floating}
+
+
+def _without_class_lists(given: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    if given.keys().isdisjoint(FEDERATED_KEYS):
+        return given
+    if LIST_KEYS[0] in given:
+        warnings.warn(
+            f"`y_true` has LVIS's lists of classes, but the metric scores by {settings.rules.title}'s rules. The "
+            'result cannot be compared with LVIS\'s published figures. For those, pass `rules="lvis"`.',
+            stacklevel=1,
+        )
+    return {key: value for key, value in given.items() if key not in FEDERATED_KEYS}
 
 
 def checked(given: dict[str, Any], settings: Settings) -> Inputs:
@@ -95,13 +131,13 @@ def never_empty(inputs: Inputs, geometry: Geometry) -> Inputs:
     def padded(key: str, value: tf.Tensor) -> tf.Tensor:
         # A size that is open while tracing is known when XLA compiles, so padding that is not needed costs nothing.
         sizes = zip(axes_of(geometry)[key], value.shape, strict=True)
-        unsure = [axis in ("batch", "N", "M") and not size for axis, size in sizes]
+        unsure = [(axis in ("batch", "N", "M") or key in LIST_KEYS) and not size for axis, size in sizes]
         if not any(unsure):
             return value
         shape = [None if doubt else size for doubt, size in zip(unsure, value.shape, strict=True)]
         missing = tf.cast((tf.shape(value) == 0) & unsure, tf.int32)
-        value = _signed(value) if _holds_labels(key) else value
-        filler = tf.cast(-1 if _holds_labels(key) else 0, value.dtype)
+        value = _signed(value) if holds_labels(key) else value
+        filler = tf.cast(-1 if holds_labels(key) else 0, value.dtype)
         return tf.ensure_shape(tf.pad(value, missing[:, None] * [0, 1], constant_values=filler), shape)
 
     return {key: padded(key, value) for key, value in inputs.items()}
@@ -193,7 +229,7 @@ def _padded(key: str, value: tf.RaggedTensor, geometry: Geometry) -> tf.Tensor:
             _require(uniform, f"The rows of `{key}` must have one length: {_layout(key, axes)}")
         ):
             rows = tf.reshape(rows.flat_values, tf.concat([[rows.nrows(tf.int32)], inner], axis=0))
-    if not isinstance(rows, tf.RaggedTensor) and _holds_labels(key):
+    if not isinstance(rows, tf.RaggedTensor) and holds_labels(key):
         return value.with_values(_signed(rows)).to_tensor(-1)
     return value.with_values(rows).to_tensor()
 
@@ -214,7 +250,7 @@ def _with_known_width(key: str, value: tf.Tensor, axes: Axes) -> tf.Tensor:
 
 
 def _check_label_types(inputs: Inputs, largest_id: int) -> None:
-    for key in filter(_holds_labels, inputs):
+    for key in filter(holds_labels, inputs):
         if largest_id > (limit := WHOLE_NUMBERS_UP_TO.get(inputs[key].dtype, largest_id)):
             wider = "float64" if largest_id > WHOLE_NUMBERS_UP_TO[tf.float32] else "float32"
             raise ValueError(
@@ -251,6 +287,8 @@ def _check_sizes(inputs: Inputs, geometry: Geometry) -> list[tf.Operation]:
                 continue
             known = f" = {expected}" if isinstance(expected, int) else ""
             agreement = f", with {axis}{known} as in {source}" if source else ""
+            if key.endswith(".boxes") and (axis, value.shape[2]) == (4, 5):
+                agreement = '. Rotated boxes need iou_type="rotated"'
             pending += _require(
                 size == expected,
                 f"`{key}` must have the shape {_layout(key, axes)}{agreement}. Received: {value.shape}",
@@ -265,10 +303,6 @@ def _require(condition: tf.Tensor | bool, message: str) -> list[tf.Operation]:
     if not condition:
         raise ValueError(message)
     return []
-
-
-def _holds_labels(key: str) -> bool:
-    return key in packed.WIDTHS or key.endswith(".labels")
 
 
 def _signed(labels: tf.Tensor) -> tf.Tensor:

@@ -17,6 +17,9 @@ _AXES: dict[str, Axes] = {
     "y_true.image_id": ("batch",),
     "y_true.image_size": ("batch", 2),
     "y_true.scale": ("batch",),
+    "y_true.neg_category_ids": ("batch", "absent"),
+    "y_true.not_exhaustive_category_ids": ("batch", "not exhaustive"),
+    "y_true.frequency": ("batch", "N"),
     "y_pred": ("batch", "M", len(packed.ROW_COLUMNS["y_pred"])),
     "y_pred.boxes": ("batch", "M", 4),
     "y_pred.labels": ("batch", "M"),
@@ -45,6 +48,19 @@ _MISTAKEN_FOR = {
 }
 _LEAST_LIKENESS = 0.85
 
+LIST_KEYS = tuple(f"y_true.{name}" for name in packed.CLASS_LISTS)
+FEDERATED_KEYS = tuple(f"y_true.{name}" for name in packed.FEDERATED_COLUMNS)
+
+
+def holds_labels(key: str) -> bool:
+    """Whether an entry has class ids, among which -1 is padding."""
+    return key in packed.WIDTHS or key.endswith(".labels") or key in LIST_KEYS
+
+
+def filler_of(key: str) -> int:
+    """What counts for nothing, where all entries are padded alike. A row of zeros does, but a listed class 0 counts."""
+    return -1 if key in LIST_KEYS else 0
+
 
 @functools.cache
 def axes_of(geometry: Geometry) -> dict[str, Axes]:
@@ -58,7 +74,8 @@ def meanings(argument: str, keys: tuple[Hashable, ...], geometry: Geometry) -> d
     known = [entry.partition(".")[2] for entry in axes_of(geometry) if entry.startswith(f"{argument}.")]
     firsts = {next((key for key in (name, *others) if key in keys), name): name for name, others in _SYNONYMS.items()}
     named = {firsts.get(str(key), str(key)): key for key in keys}
-    absent, required = [name for name in known if name not in named], geometry.required[argument]
+    absent = [name for name in known if name not in (*named, *packed.CLASS_LISTS)]  # those are required, or unused
+    required = geometry.required[argument]
     hints = [
         f"`{argument}` has the key {key!r}, which would be ignored. Rename it to {name!r}, or else leave it out."
         for key in named

@@ -2,7 +2,7 @@
 
 Matching takes hundreds of ops whatever the batch size. Only a batch that is sure to pass the update's checks may wait,
 so any other is still refused by the call that brought it. Batches that wait are joined in order, and padded with rows
-of zeros, which count for nothing.
+that count for nothing.
 
 Eager calls keep their batches in a list, which takes a fraction of the time that running any graph does. A graph cannot
 see that list. So once one has been traced, graphs' batches wait in `buffers.py`'s variables, and eager ones do not.
@@ -16,6 +16,7 @@ import tensorflow as tf
 from keras_coco_metrics.metrics import screening
 from keras_coco_metrics.metrics.buffers import Backlog, Buffers
 from keras_coco_metrics.metrics.inputs import Inputs, form_of, labels_of
+from keras_coco_metrics.metrics.keys import filler_of
 from keras_coco_metrics.metrics.reading import InputOptions
 
 MOST_BYTES = 2**22  # of the inputs that wait, padding included
@@ -145,7 +146,7 @@ class Listed:
     def flush(self) -> None:
         if not self._batches:
             return
-        joined = {key: tf.constant(_joined([batch[key] for batch in self._batches])) for key in self._batches[0]}
+        joined = {key: tf.constant(_joined(key, self._batches)) for key in self._batches[0]}
         self._backlog.assign(Backlog(self._images, 0, 0, 0))
         try:
             self._score([joined])
@@ -154,11 +155,13 @@ class Listed:
                 self.clear()
 
 
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+def _joined(key: str, batches: list[dict[str, np.ndarray]]) -> np.ndarray:
+    arrays = [batch[key] for batch in batches]
     widths = {array.shape[1:2] for array in arrays}
     if len(widths) == 1:
         return np.concatenate(arrays)
-    joined, start = np.zeros([sum(map(len, arrays)), *max(widths), *arrays[0].shape[2:]], arrays[0].dtype), 0
+    shape = [sum(map(len, arrays)), *max(widths), *arrays[0].shape[2:]]
+    joined, start = np.full(shape, filler_of(key), arrays[0].dtype), 0
     for array in arrays:
         joined[start : start + len(array), : array.shape[1]] = array
         start += len(array)

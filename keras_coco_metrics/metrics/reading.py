@@ -9,16 +9,17 @@ import tensorflow as tf
 
 from keras_coco_metrics.core import boxes as box_ops
 from keras_coco_metrics.core import packed
-from keras_coco_metrics.core.batch import Batch, Detections, Objects
-from keras_coco_metrics.core.defaults import AREA_RANGES
+from keras_coco_metrics.core.batch import Batch, Detections, Federation, Objects
+from keras_coco_metrics.core.defaults import AREA_RANGES, FREQUENCIES
 from keras_coco_metrics.core.fingerprints import fingerprints
 from keras_coco_metrics.core.geometries.geometry import Geometry, Measures, TensorRows
 from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.settings import Settings, positive_integer
-from keras_coco_metrics.core.shapes import Shapes, flat
+from keras_coco_metrics.core.shapes import Shapes, flat, pick
 from keras_coco_metrics.metrics.faults import Check
 from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, Inputs, padded_shape, row_entries
+from keras_coco_metrics.metrics.keys import LIST_KEYS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,11 @@ class InputOptions:
         cls, settings: Settings, bounding_box_format: str, ignore_other_classes: bool, image_size: Any = None
     ) -> "InputOptions":
         box_ops.check_format(bounding_box_format)
+        if (only := settings.geometry.only_box_format) not in (None, bounding_box_format):
+            raise ValueError(
+                f"For iou_type={settings.geometry.name!r}, `bounding_box_format` must be {only!r}: a box is its "
+                f"centre, width, height and angle in radians. Received: {bounding_box_format!r}"
+            )
         areas_matter = set(settings.area_ranges.values()) != {AREA_RANGES["all"]}
         return cls(
             bounding_box_format,
@@ -82,7 +88,10 @@ def read_batch(inputs: Inputs, options: InputOptions, tables: MatchTables, shape
     ]
 
     overlap = options.geometry.overlap_in_tensors(truth.measures.shapes, found.measures.shapes, objects.area, covers)
-    batch = Batch(objects, detections, overlap, images.image_id, counted=images.counted)
+    batch = Batch(objects, detections, overlap, image_id=images.image_id, counted=images.counted)
+    if options.rules.federated:
+        federation, more_checks = _read_federation(inputs, images, truth, options, tables, shapes)
+        batch, checks = batch._replace(federation=federation), checks + more_checks
     if images.image_id is not None:
         values = [*(truth.given.fields[key] for key in sorted(truth.given.fields)), *truth.measures.marks]
         batch = batch._replace(fingerprint=fingerprints(images.image_id, truth.image, truth.class_id >= 0, values))
@@ -153,6 +162,24 @@ def _read_objects(
     return LabelledRows(given, measures, image, class_id, *_labels(class_id, options, tables, shapes))
 
 
+def _read_federation(
+    inputs: Inputs, images: PerImage, truth: LabelledRows, options: InputOptions, tables: MatchTables, shapes: Shapes
+) -> tuple[Federation, list[Check]]:
+    absent, not_exhaustive = (tf.cast(inputs[key], tf.float64) for key in LIST_KEYS)
+    ids = tf.concat([absent, not_exhaustive], axis=1)
+    width = tf.maximum(tf.shape(ids)[1], 1)
+    ids = flat(ids if images.counted is None else tf.where(images.counted[:, None], ids, np.float64(-1)))
+    ids, place = shapes.thin(~(ids < 0), ids, tf.range(tf.size(ids)))
+    label, mislabelled = _labels(ids, options, tables, shapes)
+
+    frequency = tf.zeros_like(truth.class_id)
+    if "y_true.frequency" in inputs:
+        frequency = tf.cast(pick(flat(inputs["y_true.frequency"]), truth.given.position), tf.float64)
+    unknown = (truth.label >= 0) & ~(tf.minimum(tf.round(frequency), len(FREQUENCIES)) == frequency)
+    federation = Federation(place // width, label, place % width >= tf.shape(absent)[1], tf.cast(frequency, tf.int32))
+    return federation, [Check("listed_label", mislabelled, ids), Check("frequency", unknown, frequency)]
+
+
 def _rows(
     argument: str, inputs: Inputs, images: PerImage, options: InputOptions, shapes: Shapes
 ) -> tuple[TensorRows, tf.Tensor]:
@@ -176,7 +203,8 @@ def _rows(
     if whole is not None:
         fields = dict(zip(names, tf.unstack(fields["packed"], whole.shape[2], axis=1), strict=False))
     elif "boxes" in fields:
-        fields |= zip(packed.COORDINATES, tf.unstack(fields.pop("boxes"), 4, axis=1), strict=True)
+        box_columns = options.geometry.box_columns
+        fields |= zip(box_columns, tf.unstack(fields.pop("boxes"), len(box_columns), axis=1), strict=True)
     widened = {key: tf.cast(column, tf.float64) for key, column in fields.items()} | {"labels": labels}
 
     boxes, scale = None, None if images.scale is None else tf.gather(images.scale, image)

@@ -12,7 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import packed
+from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.metrics.inputs import WHOLE_NUMBERS_UP_TO, row_entries
+from keras_coco_metrics.metrics.keys import LIST_KEYS
 from keras_coco_metrics.metrics.reading import InputOptions
 
 # Nothing that is computed from values within these bounds can overflow float64.
@@ -48,25 +50,38 @@ TENSORFLOW = Ops(tf.cast, tf.reduce_all, tf.reduce_max, tf.round, tf.minimum, _n
 
 
 def is_plainly_valid(inputs: Mapping[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Any:
-    """True only if `read_batch` finds no fault, however many rows of zeros are added."""
+    """True only if `read_batch` finds no fault, however much `filler_of` each entry is added."""
     wide = {key: ops.cast(value, np.float64) for key, value in inputs.items()}
     conditions = [abs(value) < _LARGE for key, value in wide.items() if key.startswith("y_true")]
     conditions += [_labels_are_known(argument, wide, options, class_ids, ops) for argument in packed.ROW_COLUMNS]
-    conditions += _about_images(wide, inputs, ops)
+    conditions += [*_about_images(wide, inputs, ops), *_about_federation(wide, options, class_ids, ops)]
     return functools.reduce(operator.and_, map(ops.all, conditions))
 
 
 def _labels_are_known(argument: str, wide: dict[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Any:
     labels = wide[argument][:, :, _LABEL] if argument in wide else wide[f"{argument}.labels"]
-    if options.ignore_other_classes:
-        return ops.round(labels) == labels
-    if options.ids_are_labels:
-        return ops.minimum(ops.round(labels), class_ids[-1]) == labels
+    known = _are_known(labels, options, class_ids, ops)
+    if options.ignore_other_classes or options.ids_are_labels:  # then so is the 0 of a blank row
+        return known
     entries = row_entries(argument, wide, options.geometry)
     if argument in wide:
         entries = {"own columns": wide[argument][:, :, : len(packed.ROW_COLUMNS[argument])]}
     zero = [ops.all(value == 0, tuple(range(2, len(value.shape)))) for value in entries.values()]
-    return (ops.nearest(class_ids, labels) == labels) | (labels < 0) | functools.reduce(operator.and_, zero)
+    return known | functools.reduce(operator.and_, zero)
+
+
+def _are_known(ids: Any, options: InputOptions, class_ids: Any, ops: Ops) -> Any:
+    if options.ignore_other_classes:
+        return ops.round(ids) == ids
+    if options.ids_are_labels:
+        return ops.minimum(ops.round(ids), class_ids[-1]) == ids
+    return (ops.nearest(class_ids, ids) == ids) | (ids < 0)
+
+
+def _about_federation(wide: dict[str, Any], options: InputOptions, class_ids: Any, ops: Ops) -> Iterator[Any]:
+    yield from (_are_known(wide[key], options, class_ids, ops) for key in LIST_KEYS if key in wide)
+    if (frequency := wide.get("y_true.frequency")) is not None:
+        yield ops.minimum(ops.round(frequency), len(FREQUENCIES)) == frequency
 
 
 def _about_images(wide: dict[str, Any], inputs: Mapping[str, Any], ops: Ops) -> Iterator[Any]:

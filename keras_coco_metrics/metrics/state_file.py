@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.counting import TallyOptions
+from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.core.fingerprints import NO_FINGERPRINT
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.tally import LENGTH_OF, Extremes, Tally
@@ -17,7 +18,7 @@ from keras_coco_metrics.core.tracing import with_paths
 from keras_coco_metrics.formats.files import as_os_errors, is_remote
 from keras_coco_metrics.formats.writing import StrPath, write_whole
 
-FORMAT, VERSION = "keras-coco-metrics state", 2
+FORMAT, VERSION = "keras-coco-metrics state", 3
 
 SettingsRecord = dict[str, Any]
 
@@ -30,6 +31,7 @@ def settings_record(settings: Settings, options: TallyOptions) -> SettingsRecord
     record = {
         "class_ids": settings.class_ids,
         "iou_type": settings.geometry.name,
+        "rules": settings.rules.name,
         "iou_thresholds": settings.iou_thresholds,
         "recall_thresholds": settings.recall_thresholds,
         "area_ranges": list(settings.area_ranges.items()),  # their order matters
@@ -65,6 +67,9 @@ def load(path: StrPath, settings: SettingsRecord, like: Tally) -> Tally:
             kind, version, saved_settings = header["format"], header["version"], dict(header.get("settings", {}))
             if (kind, version) == (FORMAT, 1):
                 arrays, version = _from_version_1(arrays), 2
+            if (kind, version) == (FORMAT, 2):  # which knew only COCO's rules
+                arrays["by_frequency"] = np.zeros((0, len(FREQUENCIES)), np.int64)
+                saved_settings["rules"], version = "coco", 3
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or was not written by `save_state`: {error}") from None
     if (kind, version) != (FORMAT, VERSION):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core import details
+from keras_coco_metrics.core import class_cap, details
 from keras_coco_metrics.core.batch import NO_ID
 from keras_coco_metrics.core.counting import CONFUSION_IOU
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.rules import Figure
 from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.summarize import Summary, recall
 from keras_coco_metrics.core.tally import IGNORED_PARTNER, ImageRows, Tally
 from keras_coco_metrics.core.tracing import on_cpu
@@ -22,15 +23,17 @@ class TallyViews:
     """The costlier views of one tally, as arrays. Nothing is computed until it is asked for."""
 
     def __init__(self, tally: Tally, settings: Settings, tables: ResultTables) -> None:
-        self._tally, self._settings, self._tables = tally.trimmed(), settings, tables
+        self._whole, self._settings, self._tables = tally.trimmed(), settings, tables
 
     def findings(
         self, figures: Sequence[Figure], summary: Summary, class_names: Sequence[str], notes: Sequence[str]
     ) -> Findings:
-        settings, images = self._settings, ImageRows(*self._tally.logs["images"].numpy().T)
+        settings, images = self._settings, ImageRows(*self._whole.logs["images"].numpy().T)
         values = zip(figures, summary.figures.numpy().tolist(), summary.per_class.numpy(), strict=True)
         return Findings(
             iou_type=settings.geometry.name,
+            rules=settings.rules.name,
+            benchmark=settings.rules.title,
             figures=[SummaryLine(*figure, value, per_class) for figure, value, per_class in values],
             iou_thresholds=np.array(settings.iou_thresholds),
             recall_thresholds=np.array(settings.recall_thresholds),
@@ -38,13 +41,13 @@ class TallyViews:
             caps=settings.max_detections,
             class_ids=settings.class_ids,
             class_names=class_names,
-            class_objects=self._tally.totals.objects.numpy()[:, 0],
+            class_objects=self._whole.totals.objects.numpy()[:, 0],
             image_ids=np.where(images.id == NO_ID, np.arange(len(images.id)), images.id).tolist(),
             image_objects=images.objects,
             notes=notes,
             curves=self.curves,
             outcomes=self.outcomes,
-            confusions=self.confusions if "partners" in self._tally.logs else None,
+            confusions=self.confusions if "partners" in self._whole.logs else None,
             scene=None,
         )
 
@@ -83,6 +86,11 @@ class TallyViews:
         _, label, bucket, score = (column.numpy() for column in self._logged)
         kept = (partner >= 0) | ((self._tables.in_range.numpy()[bucket, 0] > 0) & (partner != IGNORED_PARTNER))
         return Confusions(CONFUSION_IOU, partner[kept], label[kept], score[kept])
+
+    @functools.cached_property
+    def _tally(self) -> Tally:
+        with on_cpu():
+            return class_cap.as_counted(self._whole, self._tables, self._settings.rules, DYNAMIC)
 
     @functools.cached_property
     def _logged(self) -> details.Logged:

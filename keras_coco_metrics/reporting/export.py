@@ -24,6 +24,7 @@ def image_rows(report: Analyses, score: float | None = None, iou: float | None =
 def brief_document(report: Analyses) -> dict[str, Any]:
     return {
         "iou_type": report.findings.iou_type,
+        "rules": report.findings.rules,
         "summary": dict(report.summary),
         "per_class": [dict(row) for row in report.per_class],
         "notes": report.notes,

@@ -18,6 +18,7 @@ class SummaryLine(NamedTuple):
     iou: float | None  # None for the mean over all thresholds
     area: str
     cap: int
+    frequency: str | None  # such as "rare", for the mean over only those classes
     value: float
     per_class: np.ndarray  # [K], -1 for a class without objects in that area range
 
@@ -69,11 +70,15 @@ class Scene(NamedTuple):
     detection_overlaps: np.ndarray  # [detections] with that object, or 0
     detection_hits: np.ndarray  # [detections] bool
     detection_false: np.ndarray  # [detections] bool. One that is neither counts for nothing
+    object_corners: np.ndarray | None = None  # [objects, 4, 2] x and y, for rotated boxes
+    detection_corners: np.ndarray | None = None  # [detections, 4, 2] likewise
 
 
 @dataclass(frozen=True)
 class Findings:
     iou_type: str
+    rules: str
+    benchmark: str  # the title of the rules
     figures: Sequence[SummaryLine]
     iou_thresholds: np.ndarray  # [T]
     recall_thresholds: np.ndarray  # [R]

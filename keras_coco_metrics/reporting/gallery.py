@@ -17,6 +17,7 @@ class Box(NamedTuple):
     y: float
     width: float
     height: float
+    corners: list[float]  # of a rotated box within that: x and y in turn, from its top left
 
 
 class Drawing(NamedTuple):
@@ -52,21 +53,23 @@ def _drawing(scene: Scene, boxes: list[Box], folder: Path | None) -> Drawing:
 def _boxes(report: Analyses, scene: Scene) -> list[Box]:
     names = report.findings.class_names
     objects = [
-        _box("crowd" if crowd else "object", names[label], box)
-        for box, label, crowd in zip(scene.object_boxes, scene.object_labels, scene.object_crowds, strict=True)
+        _box("crowd" if crowd else "object", names[label], scene.object_boxes, scene.object_corners, row)
+        for row, (label, crowd) in enumerate(zip(scene.object_labels, scene.object_crowds, strict=True))
     ]
     kinds = np.select([scene.detection_hits, scene.detection_false], ["hit", "false"], "other").tolist()
-    rows = zip(kinds, scene.detection_boxes, scene.detection_labels, scene.detection_scores, strict=True)
+    rows = zip(kinds, scene.detection_labels, scene.detection_scores, strict=True)
     lowest = report.counts().score
     detections = [
-        _box(kind, f"{names[label]} {score:.2f}", box)
-        for kind, box, label, score in rows
-        if score >= lowest and np.isfinite(box).all()
+        _box(kind, f"{names[label]} {score:.2f}", scene.detection_boxes, scene.detection_corners, row)
+        for row, (kind, label, score) in enumerate(rows)
+        if score >= lowest and np.isfinite(scene.detection_boxes[row]).all()
     ]
     return objects + detections
 
 
-def _box(kind: str, caption: str, box: np.ndarray) -> Box:
+def _box(kind: str, caption: str, boxes: np.ndarray, corners: np.ndarray | None, row: int) -> Box:
     """SVG draws nothing for a negative side, so an inverted box is drawn between the same corners."""
-    x, y, width, height = box.tolist()
-    return Box(kind, caption, min(x, x + width), min(y, y + height), abs(width), abs(height))
+    x, y, width, height = boxes[row].tolist()
+    x, y = min(x, x + width), min(y, y + height)
+    within = [] if corners is None else (corners[row] - (x, y)).round(2).ravel().tolist()
+    return Box(kind, caption, x, y, abs(width), abs(height), within)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_coco_metrics.core.batch import NO_ID
+from keras_coco_metrics.core.rules import IMAGE
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.tally import IMAGES, Extremes, ImageRows, Tally
 
@@ -17,7 +18,7 @@ def notes_on(tally: Tally, settings: Settings) -> dict[str, str]:
     notes = {
         "non_finite": _non_finite(int(tally.totals.non_finite)),
         "repeated": _repeated(images.id),
-        "cap": _cap(settings.max_detections[-1], int(extremes.objects_under_one_cap), int(tally.totals.beyond_cap)),
+        "cap": _cap(settings, int(extremes.objects_under_one_cap), int(tally.totals.beyond_cap)),
         "normalised": _normalised(extremes),
     }
     return {kind: note for kind, note in notes.items() if note is not None}
@@ -37,11 +38,13 @@ def _repeated(ids: np.ndarray) -> str | None:
     )
 
 
-def _cap(cap: int, most_objects: int, beyond_cap: int) -> str | None:
-    subject = f"The cap of {cap} detections for each image and class"
+def _cap(settings: Settings, most_objects: int, beyond_cap: int) -> str | None:
+    cap, scope = settings.max_detections[-1], settings.rules.cap_scope
+    subject = f"The cap of {cap} detections for each {scope}"
     remedy = "Raise it with `max_detections` (--max-detections)."
     if most_objects > cap:
-        return f"{subject} limits recall: an image has {most_objects} objects of one class. {remedy}"
+        kind = "" if scope == IMAGE else " of one class"
+        return f"{subject} limits recall: an image has {most_objects} objects{kind}. {remedy}"
     return (
         f"{subject} left out {beyond_cap} of the detections, which may limit recall. {remedy}" if beyond_cap else None
     )

@@ -21,7 +21,9 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(cell=text.cell, printable=text.printable, threshold=text.threshold, iou_label=text.iou_label)
+TEMPLATES.filters.update(
+    {shown.__name__: shown for shown in (text.cell, text.printable, text.threshold, text.iou_label, text.cap_label)}
+)
 
 
 def notebook_view(report: Analyses) -> str:

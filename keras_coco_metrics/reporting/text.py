@@ -5,6 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
+from keras_coco_metrics.core.defaults import NO_CAP
 from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.counts import UNDEFINED
 from keras_coco_metrics.reporting.findings import Findings, SummaryLine
@@ -40,19 +41,29 @@ def _iou_label(iou: float | None, thresholds: Any) -> str:
     return f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if iou is None else f"{iou:.2f}"
 
 
-def summary_line(measure: str, iou: float | None, area: str, cap: int, value: float, thresholds: Any) -> str:
+def cap_label(cap: int) -> str:
+    return "all" if cap == NO_CAP else str(cap)
+
+
+def summary_line(
+    measure: str, iou: float | None, area: str, cap: int, value: float, thresholds: Any, classes: str = ""
+) -> str:
     """One line as pycocotools prints it."""
     return (
         f" {MEASURE_TITLES[measure]:<18} ({measure}) @[ IoU={_iou_label(iou, thresholds):<9}"
-        f" | area={printable(area):>6} | maxDets={cap:>3} ] = {value:.3f}"
+        f" | area={printable(area):>6} | maxDets={cap_label(cap):>3}{classes} ] = {value:.3f}"
     )
 
 
 def summary_lines(findings: Findings) -> str:
-    return "\n".join(
-        summary_line(figure.measure, figure.iou, figure.area, figure.cap, figure.value, findings.iou_thresholds)
-        for figure in findings.figures
-    )
+    by_frequency = any(figure.frequency for figure in findings.figures)
+
+    def line(figure: SummaryLine) -> str:
+        classes = f" | classes={figure.frequency or 'all':>8}" * by_frequency
+        where = figure.measure, figure.iou, figure.area, figure.cap
+        return summary_line(*where, figure.value, findings.iou_thresholds, classes)
+
+    return "\n".join(map(line, findings.figures))
 
 
 def commonest(per_class: list[dict[str, Any]], limit: int | None) -> list[int]:

@@ -11,9 +11,9 @@ OWN_SIGMAS = [0.03, 0.05, 0.1, 0.2]
 SIZE = (192, 200)
 
 
-def mask_scene(seed):
+def mask_scene(seed, **options):
     """Each mask fills its box, or the box less a corner. One in ten is empty."""
-    scene, rng = random_scene(seed), np.random.default_rng(seed)
+    scene, rng = random_scene(seed, **options), np.random.default_rng(seed)
     for record in scene.objects + scene.detections:
         x, y, width, height = map(int, record["bbox"])
         mask = np.zeros(SIZE, np.uint8, order="F")

@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import keras_coco_metrics as kcm
-from keras_coco_metrics.core import rules
+from keras_coco_metrics.core import rule_sets, rules
 from keras_coco_metrics.core.geometries import registry
 from keras_coco_metrics.core.geometries.geometry import Geometry, Measures
 from keras_coco_metrics.core.overlap import Overlap
@@ -79,7 +79,7 @@ A, B, INSIDE_B = [0, 0, 10, 10], [50, 50, 40, 40], [50, 50, 10, 10]
 
 def summary(objects, detections, cap=100, **changes):
     settings = Settings.build([0], max_detections=[cap])
-    settings = dataclasses.replace(settings, rules=dataclasses.replace(rules.COCO, **changes))
+    settings = dataclasses.replace(settings, rules=dataclasses.replace(rule_sets.COCO, **changes))
     return score(*columns(objects, detections), settings, []).summary
 
 
@@ -91,7 +91,7 @@ def test_each_role_of_a_crowd_can_be_taken_away_alone(role, precision):
     """Two detections of all of the crowd and one of a part, then the one of the only other object."""
 
     def roles(crowd):
-        usual = rules.COCO.roles(crowd)
+        usual = rule_sets.COCO.roles(crowd)
         return usual._replace(**{role: crowd & False}) if role else usual
 
     objects, detections = [[*A, 0, 0], [*B, 0, 1]], [[*B, 0, 0.9], [*B, 0, 0.8], [*INSIDE_B, 0, 0.7], [*A, 0, 0.6]]
@@ -102,8 +102,8 @@ def test_each_role_of_a_crowd_can_be_taken_away_alone(role, precision):
 def test_rules_say_what_the_cap_applies_to_and_which_figures_come_out():
     objects, detections = [[*A, 0, 0], [*B, 1, 0]], [[*A, 0, 0.9], [*B, 1, 0.8]]
     assert summary(objects, detections, cap=1)["AR1"] == 1
-    each_image = {"cap_group": lambda label: tf.minimum(label, 0)}
-    only_recall = {"figures": lambda geometry, areas, caps: (rules.Figure("recall", "AR", None, "all", caps[-1]),)}
+    each_image = {"cap_scope": rules.IMAGE}
+    only_recall = {"figures": lambda grid: (rules.Figure("recall", "AR", None, "all", grid.caps[-1]),)}
     assert summary(objects, detections, cap=1, **each_image, **only_recall) == {"recall": 0.5}
 
 
@@ -112,7 +112,7 @@ def test_rules_say_how_objects_are_chosen_and_precision_is_integrated():
     assert summary(objects, detections, choose=lambda candidates, overlap, targets, progress, *_: progress)["AP"] == 0
 
     def halved(*arguments):
-        labels, precision = rules.COCO.average_precision(*arguments)
+        labels, precision = rule_sets.COCO.average_precision(*arguments)
         return labels, precision / 2
 
     assert_figures(summary(objects, detections, average_precision=halved)["AP"], 0.5)

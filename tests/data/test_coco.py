@@ -195,13 +195,3 @@ def test_annotations_that_cannot_give_a_dataset_are_refused(scene, tmp_path):
         data.from_coco({**scene, "images": []}, tmp_path)
     with pytest.raises(ValueError, match="Image 5 has no `file_name`"):
         data.from_coco(one_image("", 8, 8), tmp_path)
-
-
-@pytest.mark.parametrize("field", ["neg_category_ids", "not_exhaustive_category_ids"])
-def test_an_lvis_file_loads_with_one_warning(build, scene, field):
-    expected = read(build())
-    scene["images"][3][field] = []
-    with pytest.warns(UserWarning, match="COCO's rules.*not LVIS's") as caught:
-        dataset = build()
-        assert_same(read(dataset.select(dataset.image_ids)), expected)
-    assert [warning.filename for warning in caught] == [__file__]

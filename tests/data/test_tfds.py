@@ -1,5 +1,4 @@
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -113,22 +112,61 @@ def test_a_format_that_cannot_be_read_is_named(tmp_path):
         data.from_tfds(builder)
 
 
-@pytest.mark.parametrize(("name", "benchmark"), [("voc/2007", "PASCAL VOC"), ("lvis", "LVIS"), ("coco/2017", None)])
-def test_other_benchmarks_load_with_one_warning(tmp_path, monkeypatch, name, benchmark):
-    """The records are the scene's, under the features that TFDS's own builder declares."""
-    builder = prepare(Rectangles, tmp_path)
-    features = tfds.builder(name, data_dir=tmp_path / "empty").info.features
-    features["objects"]["label"]._int2str = features["objects"]["label"].names or ["a", "b", "c"]
-    monkeypatch.setattr(builder.info, "_features", features)
-    for _ in ("scanned", "from the cache"):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            dataset = data.from_tfds(builder, image_size=(32, 32), cache=tmp_path / "cache")
-            assert len(read(dataset.select(dataset.image_ids[:2]).resize((16, 16)))[0]) == 2
-        said = [warning for warning in caught if "COCO's rules" in str(warning.message)]
-        assert [(f"not {benchmark}'s" in str(w.message), w.filename) for w in said] == [(True, __file__)] * bool(
-            benchmark
+class OfBenchmark(Rectangles):
+    """The scene, under the features that TFDS's own builder for a benchmark declares."""
+
+    def _info(self):
+        features = tfds.builder(self.benchmark, data_dir=self._data_dir_root).info.features
+        objects = {name: features["objects"][name] for name in self.of_objects}
+        features = {name: features[name] for name in self.of_images} | {"objects": tfds.features.Sequence(objects)}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _kept(self, fields):
+        if "bbox" in fields:
+            return {name: (fields | {"is_difficult": fields["is_crowd"]})[name] for name in self.of_objects}
+        listed = {"neg_category_ids": [5, 1202][: len(fields["objects"])], "not_exhaustive_category_ids": [0]}
+        return {name: (fields | listed)[name] for name in (*self.of_images, "objects")}
+
+
+class SmallLvis(OfBenchmark):
+    benchmark, of_objects = "lvis", ("area", "bbox", "label")
+    of_images = ("image", "image/id", "neg_category_ids", "not_exhaustive_category_ids")
+
+    def _split_generators(self, dl_manager):
+        _, example = next(self._generate_examples())
+        found = example["objects"][0]
+        # Class 0 is twice in each of 10 images, class 1 in 11, and class 2 in 101.
+        labels = [[0, 0, 1, 2]] * 10 + [[1, 2]] + [[2]] * 90
+        train = (
+            (number, example | {"image/id": number, "objects": [found | {"label": label} for label in own]})
+            for number, own in enumerate(labels)
         )
+        return {"validation": self._generate_examples(), "train": train}
+
+
+class SmallVoc(OfBenchmark):
+    benchmark, of_objects, of_images = "voc/2007", ("bbox", "label", "is_difficult"), ("image",)
+
+
+def test_lvis_has_its_lists_and_the_frequencies_of_its_training_set(tmp_path):
+    builder = prepare(SmallLvis, tmp_path)
+    for _ in ("scanned", "from the cache"):
+        dataset = data.from_tfds(builder, image_size=(32, 32), label_format="dict", cache=tmp_path / "cache")
+        y_true = read(dataset)[1]
+        objects = (y_true["labels"] >= 0).sum(axis=1)
+        assert y_true["neg_category_ids"].tolist() == [[5 if n else -1, 1202 if n > 1 else -1] for n in objects]
+        assert y_true["not_exhaustive_category_ids"].tolist() == [[0]] * 7
+        np.testing.assert_array_equal(y_true["frequency"], y_true["labels"] + 1)
+        assert dataset.ground_truth.rules == "lvis"
+
+
+def test_voc_has_its_difficult_objects_and_its_corners_count_from_one(tmp_path):
+    builder = prepare(SmallVoc, tmp_path)
+    builder.name = "voc"
+    y_true = read(data.from_tfds(builder, image_size=(32, 32), bounding_box_format="xywh", label_format="dict"))[1]
+    rows = np.dstack([y_true["boxes"] / y_true["scale"][:, None, None], y_true["is_crowd"]])[y_true["labels"] >= 0]
+    expected = [[*np.add(each["bbox"], [-1, -1, 1, 1]), each["iscrowd"]] for each in builder.scene["annotations"]]
+    assert sorted(rows.round(3).tolist()) == sorted(expected) and rows[:, 4].any()
 
 
 def test_images_are_read_late_and_records_only_once(tmp_path, decoded, monkeypatch):

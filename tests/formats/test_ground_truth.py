@@ -140,7 +140,7 @@ def test_errors(data, iou_type, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({**document(), "images": [{"id": 1, "neg_category_ids": []}]}, "LVIS"),
+        ({**document(), "images": [{"id": 1, "neg_category_ids": ["cat"]}]}, r"images\[0\].neg_category_ids"),
         (without(document(), "annotations"), "no `annotations`"),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.core import packed
 from keras_coco_metrics.core.boxes import Boxes
 from keras_coco_metrics.core.defaults import AREA_RANGES
 from keras_coco_metrics.core.overlap import Overlap
@@ -80,6 +81,8 @@ class Geometry(abc.ABC):
     required: ClassVar[Mapping[str, tuple[str, ...]]]  # the keys that "y_true" and "y_pred" must have
     entries: ClassVar[Mapping[str, Axes]] = {}  # the axes of the entries that only this geometry reads
     bulky: ClassVar[tuple[str, ...]] = ()  # keys that are too large to flatten and widen
+    box_columns: ClassVar[tuple[str, ...]] = packed.COORDINATES  # the fields that `boxes` is split into
+    only_box_format: ClassVar[str | None] = None  # if any other would be ambiguous
     only_boxes: ClassVar[bool] = False  # a box is all there is, so a side can be one packed tensor
     overlap_needs_pixels: ClassVar[bool] = False  # relative coordinates alone would give another overlap
 

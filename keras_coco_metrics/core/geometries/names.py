@@ -3,4 +3,4 @@
 The command reads this file before the package is imported, so it imports nothing.
 """
 
-IOU_TYPES = ("bbox", "segm", "keypoints")
+IOU_TYPES = ("bbox", "segm", "keypoints", "rotated")

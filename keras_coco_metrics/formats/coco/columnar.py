@@ -19,7 +19,8 @@ _PIECE_BYTES = 2**19  # Arrow refuses a document of twice that
 _FIRST_KEY = re.compile(rb'\s*(\[)\s*\{\s*("\w+")')
 _TEXT_ID = re.compile(rb'"image_id"\s*:\s*(")?')
 _NUMBERS = pa.list_(pa.float64())
-_SHAPES = {"keypoints": _NUMBERS, "segmentation": pa.struct({"size": pa.list_(pa.int64()), "counts": pa.string()})}
+_RLE = pa.struct({"size": pa.list_(pa.int64()), "counts": pa.string()})
+_SHAPES = {"keypoints": _NUMBERS, "segmentation": _RLE, "rbox": _NUMBERS}
 
 
 class _Declined(Exception):
@@ -27,7 +28,7 @@ class _Declined(Exception):
 
 
 def results_table(text: bytes, name: str, place: str, shaped: bool) -> Table | None:
-    """With the masks and keypoints if `shaped`. None if the text has to be read record by record."""
+    """With the masks, keypoints and rotated boxes if `shaped`. None if the text has to be read record by record."""
     try:
         return _table(_records(text, shaped), name, place, shaped)
     except (_Declined, pa.ArrowException, UnicodeDecodeError):
@@ -74,6 +75,8 @@ def _table(records: pa.Table, name: str, place: str, shaped: bool) -> Table:
     if shaped:
         keypoints, length = _lists(records["keypoints"])
         columns |= {"keypoints": as_matrix(keypoints, length), "keypoints_length": length, **_masks(records)}
+        rbox, length = _lists(records["rbox"])
+        columns |= {"rbox": as_matrix(rbox, length, 5), "rbox_length": length}
     return Table(name, place, images, Keys(category_ids), np.arange(len(records)), image, category, **columns)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from keras_coco_metrics.formats import ids, segmentations
 from keras_coco_metrics.formats.coco.api_objects import is_coco_object
 from keras_coco_metrics.formats.coco.arrays import is_array
+from keras_coco_metrics.formats.coco.lvis import is_lvis, with_lvis_fields
 from keras_coco_metrics.formats.coco.records import (
     Annotation,
     Category,
@@ -37,8 +38,10 @@ def read_coco(source: Any, fields: set[str], notes: list[str] | None, for_scorin
     if not shaped and not all(annotation.bbox for annotation in document.annotations or []):
         shaped = True  # some boxes have to come from masks or keypoints
         document = _parse(opened, shaped)
-    if for_scoring:
-        _check_scorable(document, opened.name)
+    if for_scoring and document.annotations is None:
+        raise ValueError(
+            f"{opened.name}: has no `annotations`, so there is nothing to score against. Is it a test split?"
+        )
 
     images = _images(document.images, opened.name, notes)
     categories = sorted({category.id: category for category in document.categories}.items())
@@ -63,7 +66,10 @@ def read_coco(source: Any, fields: set[str], notes: list[str] | None, for_scorin
     if objects.keypoints is not None and not annotations:
         objects = replace(objects, keypoints=np.zeros((0, points or _COCO_KEYPOINTS, 3)))
     _note_departures(table, annotations, objects.crowd, notes)
-    return GroundTruth(images, category_ids, names, objects, "lvis" if _is_lvis(document) else "coco", points)
+    truth = GroundTruth(images, category_ids, names, objects, points)
+    if not is_lvis(document.images):
+        return truth
+    return with_lvis_fields(truth, document.images, [category for _, category in categories], opened.name, notes)
 
 
 def _parse(source: JsonInput, shaped: bool) -> Document[Any]:
@@ -81,20 +87,6 @@ def _parse(source: JsonInput, shaped: bool) -> Document[Any]:
         raise ValueError(f"{source.name}: must be a path or a COCO dict. Received: {type(source.data).__name__}")
     refuse_panoptic(source, source.data.get("annotations"))
     return convert(source.data, kind, source.name, numbers=source.numbers)
-
-
-def _is_lvis(document: Document[Any]) -> bool:
-    return any(i.neg_category_ids is not None or i.not_exhaustive_category_ids is not None for i in document.images)
-
-
-def _check_scorable(document: Document[Any], name: str) -> None:
-    if _is_lvis(document):
-        raise ValueError(
-            f"{name}: is an LVIS file (its images have `neg_category_ids` or `not_exhaustive_category_ids`). "
-            "LVIS is scored by other rules, which are not implemented, and COCO metrics would not be comparable."
-        )
-    if document.annotations is None:
-        raise ValueError(f"{name}: has no `annotations`, so there is nothing to score against. Is it a test split?")
 
 
 def _images(records: list[Image], name: str, notes: list[str] | None) -> Images:

@@ -37,7 +37,9 @@ def as_results(truth: GroundTruth, detections: DetectionColumns, size_of: SizeOf
         "image_id": [truth.images.ids[image] for image in images],
         "category_id": [truth.category_ids[label] for label in labels] if truth.category_ids else labels,
     }
-    if detections.has_boxes:
+    if detections.rbox is not None:
+        fields["rbox"] = detections.rbox.tolist()
+    elif detections.has_boxes:
         fields["bbox"] = detections.box.tolist()
     fields["score"] = detections.score.tolist()
     if detections.masks is not None:

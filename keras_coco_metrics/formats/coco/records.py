@@ -35,6 +35,7 @@ class Result(Record, gc=False):
 class ShapedResult(Result, gc=False):
     segmentation: Rle | list[Any] | None = None
     keypoints: list[float] | None = None
+    rbox: list[float] | None = None
 
 
 class Annotation(Record, gc=False):
@@ -47,6 +48,7 @@ class Annotation(Record, gc=False):
 class ShapedAnnotation(Annotation, gc=False):
     segmentation: Rle | list[Any] | None = None
     keypoints: list[float] | None = None
+    rbox: list[float] | None = None
     num_keypoints: int | None = None
 
 
@@ -56,14 +58,15 @@ class Image(Struct, gc=False):
     width: float | None = None
     file_name: str | int | None = None
     coco_url: str | None = None
-    neg_category_ids: Any = None  # only LVIS has these two
-    not_exhaustive_category_ids: Any = None
+    neg_category_ids: list[int] | None = None  # only LVIS has these two
+    not_exhaustive_category_ids: list[int] | None = None
 
 
 class Category(Struct, gc=False):
     id: int
     name: Id | None = None
     keypoints: Any = None
+    frequency: Any = None  # only in LVIS
 
 
 AnnotationType = TypeVar("AnnotationType")
@@ -90,6 +93,8 @@ def tabulate(records: list[Any], source: JsonInput, place: str, shaped: bool) ->
     if shaped:
         keypoints, length = _end_to_end([record.keypoints for record in records])
         columns |= {"keypoints": as_matrix(keypoints, length), "keypoints_length": length}
+        rbox, length = _end_to_end([record.rbox for record in records])
+        columns |= {"rbox": as_matrix(rbox, length, 5), "rbox_length": length}
         columns |= _masks([record.segmentation for record in records])
     number = np.array(source.numbers) if source.numbers else np.arange(len(records))
     return Table(source.name, place, Keys(image_ids), Keys(category_ids), number, image, category, **columns)

@@ -30,7 +30,7 @@ def read_coco_results(source: Any, fields: set[str]) -> Table:
     """
     if arrays.is_array(source):
         if fields:
-            raise ValueError(f"{_NAME}: an array holds only boxes, so `iou_type` must be 'bbox'.")
+            raise ValueError(f"{_NAME}: an array holds only plain boxes, so `iou_type` must be 'bbox'.")
         return arrays.array_table(source, _NAME, _PLACE)
     opened, document = _open(source)
     table = _table(opened, shaped=bool(fields))

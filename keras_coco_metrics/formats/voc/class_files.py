@@ -1,4 +1,7 @@
-"""Reads the devkit's results: a text file for each class, whose lines are an image, a score and four corners."""
+"""Reads results with a text file for each class, whose lines are an image, a score and a shape.
+
+In the VOC devkit's, that is the two corners of a box. In DOTA's, it is the four of a rotated one.
+"""
 
 import os
 import re
@@ -10,7 +13,8 @@ from keras_coco_metrics.formats.naming import CategoryFinder
 from keras_coco_metrics.formats.table import Keys, Table, coded
 from keras_coco_metrics.formats.voc.corners import NORMALISED, as_boxes, seem_normalised
 
-_DEVKIT_NAME = re.compile(r"(?:^|_)det_[^_]+_(.+)")  # as in comp4_det_val_cat
+_DEVKIT_NAME = re.compile(r"(?:(?:^|_)det_[^_]+|^[Tt]ask1)_(.+)")  # as in comp4_det_val_cat, and DOTA's Task1_ship
+_PLAIN, _ROTATED = 5, 9  # numbers on a line
 
 
 def class_of(file: str, classes: CategoryFinder) -> str | None:
@@ -27,16 +31,22 @@ def read_class_files(folder: str, classes: dict[str, str]) -> Table:
     for file, name in classes.items():
         if first.setdefault(name, file) != file:
             raise ValueError(f"{folder}: has two files for the class {name!r}: {first[name]} and {file}.")
-    lines = folders.read_lines([os.path.join(folder, file) for file in classes], after_a_name=5)
+    paths = [os.path.join(folder, file) for file in classes]
+    words = next(filter(None, map(folders.first_words, paths)), [])
+    is_rotated = len(words) > _ROTATED and all(map(folders.is_number, words[-_ROTATED:]))
+    numbers = _ROTATED if is_rotated else _PLAIN
+    lines = folders.read_lines(paths, after_a_name=numbers)
     stems, image = coded(lines.names)
-    rows = lines.numbers.reshape(-1, 5)
-    lines.refuse(seem_normalised(rows[:, 1:]), NORMALISED)
+    score, shape = np.hsplit(lines.numbers.reshape(-1, numbers), [1])
+    lines.refuse(seem_normalised(shape), NORMALISED)
     images = Keys(stems, stems, dict(zip(stems, stems, strict=True)))
     categories = Keys([None] * len(classes), list(classes.values()))
     return Table(
-        *(folder, None, images, categories, lines.number, image, lines.file, as_boxes(rows[:, 1:])),
-        box_length=np.full(len(rows), 4),
+        *(folder, None, images, categories, lines.number, image, lines.file),
+        box=np.zeros([len(shape), 4]) if is_rotated else as_boxes(shape),
+        box_length=np.full(len(shape), 0 if is_rotated else 4),
+        corners=shape.reshape(-1, 4, 2) if is_rotated else None,
         files=lines.files,
         file=lines.file,
-        score=rows[:, 0],
+        score=score[:, 0],
     )

@@ -37,7 +37,7 @@ def read_predictions_folder(
 
 def starts_as_yolos(path: str) -> bool:
     """Whether a file's first line is numbers, all of them small but the class."""
-    words = next(iter(folders.read_list(path).values()), "").split()
+    words = folders.first_words(path)
     with contextlib.suppress(ValueError):
         return bool(words) and all(abs(number) <= FAR_OUTSIDE for number in [*map(float, words)][1:])
     return False

@@ -5,7 +5,7 @@ import numpy as np
 from keras_coco_metrics.formats.folders import Lines
 from keras_coco_metrics.formats.table import Keys, Table
 
-_BOX, _TRIANGLE = 4, 6  # numbers
+_BOX, _TRIANGLE, _QUADRILATERAL = 4, 6, 8  # numbers
 FAR_OUTSIDE = 4  # times the image's side. A box may stick out, but a coordinate beyond this is in pixels
 
 
@@ -21,6 +21,12 @@ def yolo_table(
     """`images` and `sizes` have an entry for each of the files. With a `pose`, every line is a box with keypoints."""
     start, count = lines.start, lines.length - 1 - scored  # the numbers of the shape
     _check_counts(lines, count, pose, scored)
+    is_oriented = (count == _QUADRILATERAL) & (pose is None)
+    if "rbox" in fields:
+        lines.refuse(
+            ~is_oriented,
+            f"has {{}} numbers. An oriented box is a class and four corners{', and last the score' * scored}.",
+        )
     classes = lines.numbers[start]
     lines.refuse((classes < 0) | (classes >= 2**31) | (classes % 1 != 0), "must begin with a class: 0, 1, 2 and so on.")
     category_ids, category = np.unique(classes.astype(np.int64), return_inverse=True)
@@ -40,6 +46,10 @@ def yolo_table(
     columns = {"box": np.hstack([corner * sides, extent * sides]), "box_length": np.full(len(start), 4)}
     if scored:
         columns["score"] = lines.numbers[start + lines.length - 1]
+    # Predicted masks never have just four corners throughout. Labels may, and then serve for plain boxes too.
+    if "rbox" in fields or (scored and not fields and len(count) and is_oriented.all()):
+        columns["corners"] = lines.numbers[start[:, None] + 1 + np.arange(8)].reshape(-1, 4, 2) * sides[:, None]
+        columns["box_length"][:] = 0
     if "segmentation" in fields:
         columns["segmentation"] = polygons.in_pixels(sides)
         columns["box_length"][is_polygon & scored] = 0  # so that a predicted mask is sized by its pixels

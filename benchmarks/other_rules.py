@@ -14,17 +14,19 @@ from benchmarks.tensors import SHAPES, epoch, in_batches, scenes
 
 ABSENT = 10  # classes that an image lists, about as in LVIS
 NOT_EXHAUSTIVE = 0.1  # of the classes in an image
+FIXED_CAP = 10_000
 
 
 def other_rules(seed: int, rounds: int) -> None:
     heading("Other rules and rotated boxes: update and result", "Scored", OURS, "Compared with", "", "Ratio")
     for title, peer, runs in [
         ("`lvis` by LVIS's rules", "hotcoco's `LVISEval`", lambda: _lvis(seed, "lvis")),
-        ("`lvis` by fixed AP", "hotcoco's, on each class's best", lambda: _lvis(seed, "lvis_fixed")),
+        ("`lvis` by fixed AP", "hotcoco's, after NumPy applies the cap", lambda: _lvis(seed, "lvis_fixed")),
         ("`coco`, rotated", "hotcoco's `obb`", lambda: _rotated(seed, "coco")),
         ("`crowd`, rotated", "hotcoco's `obb`", lambda: _rotated(seed, "crowd")),
         ("`voc` by VOC's rules", "this package by COCO's", lambda: _voc(seed, "voc")),
         ("`crowd` by VOC's rules", "this package by COCO's", lambda: _voc(seed, "crowd")),
+        ("The same", "by COCO's, with no detection capped", lambda: _voc(seed, "crowd", SHAPES["crowd"].detections)),
     ]:
         contenders = dict(zip((OURS, peer), runs(), strict=True))
         ours, theirs = race(contenders, rounds, same_results="hotcoco" in peer).values()
@@ -49,16 +51,22 @@ def _lvis(seed: int, rules: str) -> tuple[peers.Run, peers.Run]:
     y_true, y_pred = _dicts(arrays)
     y_true |= {"neg_category_ids": lists[0, :, :ABSENT], "not_exhaustive_category_ids": lists[1, :, :ABSENT]}
     y_true["frequency"] = frequency[arrays["gt_classes"]]
-    coco, cap = peers.indexed("hotcoco", truth), 300
-    if rules == "lvis_fixed":
-        order = np.lexsort([-rows[:, 5], rows[:, 6]])
-        rank = np.arange(len(order)) - np.searchsorted(rows[order, 6], rows[order, 6])
-        rows, cap = rows[np.sort(order[rank < 10_000])], -1
+    coco = peers.indexed("hotcoco", truth)
 
     def peer() -> np.ndarray:
-        return peers.summary(hotcoco.LVISEval(coco, hotcoco.LVISResults(coco, rows, cap), "bbox"))
+        kept, cap = (rows, 300) if rules == "lvis" else (_best_of_each_class(rows), -1)
+        return peers.summary(hotcoco.LVISEval(coco, hotcoco.LVISResults(coco, kept, cap), "bbox"))
 
     return _ours(kcm.COCOMetrics(range(classes), "xywh", rules=rules), y_true, y_pred), peer
+
+
+def _best_of_each_class(rows: np.ndarray) -> np.ndarray:
+    """hotcoco leaves fixed AP's cap to its caller."""
+    kept = np.ones(len(rows), bool)
+    for category_id in np.flatnonzero(np.bincount(rows[:, 6].astype(int)) > FIXED_CAP):
+        own = np.flatnonzero(rows[:, 6] == category_id)
+        kept[own[np.argsort(-rows[own, 5], kind="stable")[FIXED_CAP:]]] = False
+    return rows[kept]
 
 
 def _rotated(seed: int, name: str) -> tuple[peers.Run, peers.Run]:
@@ -78,9 +86,12 @@ def _rotated(seed: int, name: str) -> tuple[peers.Run, peers.Run]:
     return _ours(metric, *_dicts(arrays)), lambda: peers.evaluate("hotcoco", coco, found, "obb")
 
 
-def _voc(seed: int, name: str) -> list[peers.Run]:
+def _voc(seed: int, name: str, cap: int | None = None) -> list[peers.Run]:
     batches = in_batches(scenes(name, seed), SHAPES[name].images)
-    metrics = (kcm.COCOMetrics(range(SHAPES[name].classes), "xywh", rules=rules) for rules in ("voc", "coco"))
+    metrics = (
+        kcm.COCOMetrics(range(SHAPES[name].classes), "xywh", rules=rules, max_detections=cap)
+        for rules in ("voc", "coco")
+    )
     return [functools.partial(epoch, metric, batches) for metric in metrics]
 
 

@@ -35,15 +35,16 @@ def as_counted(tally: Tally, tables: ResultTables, rules: Rules, shapes: Shapes)
 
 
 def _beyond_cap(tally: Tally, label: tf.Tensor, cap: tf.Tensor, shapes: Shapes) -> tf.Tensor:
-    rows = tf.range(tf.size(label))
-    is_real = tf.cast(rows, tf.int64) < tally.lengths[DETECTIONS]
+    is_real = tf.range(tf.size(label, tf.int64)) < tally.lengths[DETECTIONS]
     per_class = tf.math.unsorted_segment_sum(tf.cast(is_real, tf.int32), label, tf.shape(tally.totals.objects)[0])
+    contested = is_real & pick(per_class > cap, label)
 
     def by_rank() -> tf.Tensor:
-        order = ascending_order(tf.where(is_real, sort_key(tally, label, rows, shapes), tf.int64.max))
-        rank = tf.math.unsorted_segment_sum(rows, order, tf.size(rows)) - pick(
-            tf.cumsum(per_class, exclusive=True), label
-        )
-        return is_real & (rank >= cap)
+        rows = shapes.rows_that_matter(contested)
+        key = tf.where(contested, sort_key(tally, label, rows, shapes), tf.int64.max)
+        rows = pick(rows, ascending_order(pick(key, rows)))
+        first_of_class = tf.cumsum(tf.where(per_class > cap, per_class, 0), exclusive=True)
+        rank = tf.range(tf.size(rows)) - pick(first_of_class, pick(label, rows))
+        return contested & (tf.math.unsorted_segment_sum(rank, rows, tf.size(label)) >= cap)
 
-    return tf.cond(tf.reduce_any(per_class > cap), by_rank, lambda: tf.zeros_like(is_real))
+    return tf.cond(tf.reduce_any(contested), by_rank, lambda: contested)

@@ -147,7 +147,7 @@ def _without_padding(
 
     def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
         kept, count = shapes.pack(real)
-        moved = pick(tf.cumsum(tf.cast(real, tf.int32), exclusive=True), rows)
+        moved = shapes.places_in_pack(real, kept, rows)
         return {name: pick(column, kept) for name, column in columns.items()}, moved, count
 
     return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)

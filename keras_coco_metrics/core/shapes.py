@@ -50,6 +50,12 @@ class Shapes:
         place = tf.where(mask, tf.cumsum(kept) - 1, -1)
         return tf.math.unsorted_segment_sum(tf.range(size), place, size), tf.reduce_sum(kept)
 
+    def places_in_pack(self, mask: tf.Tensor, packed: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """Where some `rows` of the `mask` stand among those that `pack` gave for it."""
+        if self.static:
+            return pick(tf.cumsum(tf.cast(mask, tf.int32), exclusive=True), rows)
+        return tf.searchsorted(packed, rows)
+
     def count(self, values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         """How often each integer below `size` occurs."""
         if self.static:

@@ -66,6 +66,13 @@ def test_a_version_2_file_and_config_still_load():
     assert_figures(metric.result()["AP"], 51 / 101)
 
 
+def test_a_version_3_file_and_config_still_load():
+    """The same two images under LVIS's rules, with a rare class. Precision is 1 at two of the three recalls."""
+    metric = keras.metrics.deserialize(json.loads((FIXTURES / "config-v3.json").read_text()))
+    metric.load_state(FIXTURES / "state-v3.npz")
+    assert_figures([metric.result()[key] for key in ("APr", "APc")], [2 / 3, -1])
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "setting"),
     [

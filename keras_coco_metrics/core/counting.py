@@ -59,7 +59,7 @@ def empty(settings: Settings, options: TallyOptions) -> Tally:
     if options.confusion:
         logs["partners"] = tf.zeros(0)
     found = zeros(classes * len(settings.max_detections), lanes)
-    by_frequency = zeros(classes * options.rules.federated, len(FREQUENCIES))
+    by_frequency = zeros(classes if options.rules.federated else 1, len(FREQUENCIES))
     totals = Totals(found, zeros(classes, areas), zeros(), zeros(), by_frequency)
     return Tally(totals, tf.zeros(len(Extremes._fields), tf.float64), zeros(len(KINDS)), logs)
 

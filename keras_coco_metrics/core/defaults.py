@@ -15,6 +15,7 @@ RECALL_THRESHOLDS = np.linspace(0.0, 1.0, 101)
 
 NO_CAP = 2**31 - 1
 FREQUENCIES = ("rare", "common", "frequent")  # LVIS's kinds of class. Tensors number them from 1, with 0 for unknown
+RELABELLED = 9  # in place of a frequency: training can go on with such an object, but LVIS's rules refuse it
 
 # The area of a pose that states none, as the evaluators of CrowdPose and AI Challenger have it.
 POSE_SHARE_OF_BOX = 0.53

@@ -37,7 +37,7 @@ def narrowed(batch: Batch, detections: Ranked, keep_unjudged: bool, shapes: Shap
 def objects_by_frequency(batch: Batch, classes: tf.Tensor) -> tf.Tensor:
     """`[K, frequencies]`: how many of a class's objects say that it is rare, common or frequent."""
     if batch.federation is None:
-        return tf.zeros([0, len(FREQUENCIES)], tf.int64)
+        return tf.zeros([1, len(FREQUENCIES)], tf.int64)
     flags = tf.one_hot(batch.federation.frequency - 1, len(FREQUENCIES), dtype=tf.int64)
     return tf.math.unsorted_segment_sum(flags, batch.objects.label, classes)
 

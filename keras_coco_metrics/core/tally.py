@@ -25,7 +25,7 @@ class Totals(NamedTuple):
     objects: tf.Tensor  # [K, A]
     non_finite: tf.Tensor  # []: detections with NaN or infinity in them
     beyond_cap: tf.Tensor  # []: detections that the largest cap left out
-    by_frequency: tf.Tensor  # [K, frequencies]: objects. Only federated rules give it rows
+    by_frequency: tf.Tensor  # [K, frequencies]: objects. Unless the rules are federated, one row of zeros
 
 
 class Extremes(NamedTuple):

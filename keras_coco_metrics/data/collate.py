@@ -37,9 +37,7 @@ def make_batches(loader: Loader, options: Options) -> tf.data.Dataset:
     dataset = dataset.apply(
         tf.data.experimental.assert_cardinality(math.ceil(len(loader.image_set) / options.batch_size))
     )
-    frequencies = loader.image_set.truth.frequencies
-    lay_out = tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options, frequencies))
-    return dataset.map(lay_out).prefetch(2)
+    return dataset.map(tf.autograph.experimental.do_not_convert(lambda batch: _lay_out(batch, options))).prefetch(2)
 
 
 class _Batcher:
@@ -61,6 +59,8 @@ class _Batcher:
             shapes = {"image": [*size, 3], "scale": [], "masks": [self._width, *size]}
             shape = shapes[name] if name in shapes else [self._width, *spec.shape[1:]]
             fields[name] = tf.TensorSpec([None, *shape], tf.float64 if name in ("boxes", "corners") else spec.dtype)
+        if self._lists:
+            fields["frequency"] = fields["labels"]
         return fields | {name: tf.TensorSpec([None, each.shape[1]], tf.int32) for name, each in self._lists.items()}
 
     def _check_limits(self) -> None:
@@ -147,6 +147,8 @@ class _Batcher:
         except Exception as error:  # whatever else went wrong, the user needs to know for which image
             reason = error.message if isinstance(error, tf.errors.OpError) else str(error) or repr(error)
             raise ValueError(f"Cannot load {self._loader.describe(row)}: {reason}") from None
+        if self._lists:
+            sample = sample | {"frequency": self._loader.image_set.frequencies_of(sample["labels"], row)}
         for name, array in sample.items():
             batch[name][slot, ...][tuple(map(slice, array.shape))] = array
         return True
@@ -171,7 +173,7 @@ def _ends_soon(task: Future[Any]) -> bool:
     return task.done()
 
 
-def _lay_out(batch: Tensors, options: Options, frequencies: np.ndarray | None) -> tuple[tf.Tensor, Any]:
+def _lay_out(batch: Tensors, options: Options) -> tuple[tf.Tensor, Any]:
     y_true = {name: tensor for name, tensor in batch.items() if name != "has_images"}
     images = tf.cast(y_true.pop("image"), options.image_dtype)
     packed_id, y_true["image_id"] = tf.unstack(y_true.pop("ids"), axis=-1)
@@ -184,10 +186,6 @@ def _lay_out(batch: Tensors, options: Options, frequencies: np.ndarray | None) -
     else:
         boxes = from_xywh(y_true["boxes"], options.bounding_box_format, sizes)
     y_true["boxes"] = tf.cast(boxes, tf.float32)
-    if frequencies is not None:
-        # A transform may have given labels of its own.
-        known = np.pad(frequencies, 1)
-        y_true["frequency"] = tf.gather(known, tf.clip_by_value(y_true["labels"] + 1, 0, len(known) - 1))
     return images, y_true if options.label_format == "dict" else _pack(y_true, packed_id)
 
 

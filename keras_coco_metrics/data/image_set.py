@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.core.defaults import RELABELLED
 from keras_coco_metrics.core.packed import CLASS_LISTS
 from keras_coco_metrics.data.origins import Origin
 from keras_coco_metrics.formats.columns import GroundTruth
@@ -65,6 +66,12 @@ class ImageSet:
         """The images' ids where int64 holds them, else their positions."""
         ids = np.array(self.truth.images.ids)
         return ids if ids.dtype == np.int64 else self.packed_ids
+
+    def frequencies_of(self, labels: np.ndarray, row: int) -> np.ndarray:
+        """For the labels of an image's sample, which a transform may have changed."""
+        assert self.truth.frequencies is not None
+        is_own = np.isin(labels, self.truth.objects.label[self.objects_by_image[row]])
+        return np.where(is_own, self.truth.frequencies.take(labels, mode="clip"), RELABELLED * (labels >= 0))
 
     def select(self, image_ids: Iterable[Any] | None, category_ids: Iterable[int] | None) -> "ImageSet":
         truth = select_truth(self.truth, image_ids=image_ids, category_ids=category_ids)

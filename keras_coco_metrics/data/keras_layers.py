@@ -57,5 +57,6 @@ def _refusal(name: str) -> str:
     return (
         f"The layer `{name}` is not one under which the labels are known to stay right. These of Keras's are, but "
         f"not their subclasses: {', '.join(sorted(GEOMETRIC))}, {', '.join(COLOUR)}. For any other change, "
-        "pass a function that takes a sample and returns it with its `image`, `boxes`, `area` and `scale` in agreement."
+        "pass a function that takes a sample and returns it with its `image`, `boxes`, `area`, `scale` and any other "
+        "shapes in agreement."
     )

@@ -41,6 +41,8 @@ def trace(function: Transform, signature: dict[str, tf.TensorSpec], cached: bool
             tensors = {name: tf.constant(sample[name], spec.dtype) for name, spec in signature.items()}
             result = {name: np.asarray(tensor.numpy()) for name, tensor in graph(tensors).items()}
         _check_lengths(result)
+        if "corners" in result:
+            _check_corners(result, tensors)
         return result
 
     return Step(apply, fingerprint(graph) if cached else None)
@@ -77,6 +79,13 @@ def _check_lengths(sample: Arrays) -> None:
         raise ValueError(f"a transform must keep or drop an object in every field, but the lengths are {lengths}")
     if "masks" in sample and sample["masks"].shape[1:] != sample["image"].shape[:2]:
         raise ValueError(f"a transform gave masks {sample['masks'].shape} for an image {sample['image'].shape}")
+
+
+def _check_corners(result: Arrays, given: Tensors) -> None:
+    if np.array_equal(result["corners"], given["corners"]) and not np.allclose(
+        result["boxes"], given["boxes"], atol=0.01
+    ):
+        raise ValueError("a transform moved `boxes` but not `corners`, from which the rotated boxes are made")
 
 
 def flip_left_right(sample: Tensors, mirrored_keypoints: Sequence[int] = COCO_MIRRORED_KEYPOINTS) -> Tensors:

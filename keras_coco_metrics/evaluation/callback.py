@@ -34,9 +34,10 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         steps: How many batches to score, for data that repeats.
         every: Score only every so many epochs. Epochs that `fit`'s `validation_freq` skips are skipped too.
         decode: Turns what the model predicts for a batch into `y_pred`.
+        rules: By default `"lvis"` for a dataset of LVIS's annotations from `kcm.data`, and otherwise `"coco"`.
         log_dir: A folder in which to log the metrics, per-class AP and precision-recall curves for TensorBoard.
         verbose: 1 shows a progress bar, 2 one line an epoch and 0 nothing. By default it follows `fit`.
-        **options: Passed on to `COCOMetrics`. `rules` is `"lvis"` by default for a dataset of LVIS's annotations.
+        **options: Passed on to `COCOMetrics`.
 
     Attributes:
         metric: The `COCOMetrics`, which holds the latest epoch.
@@ -51,6 +52,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         every: int = 1,
         *,
         decode: Callable[[Any], Any] | None = None,
+        rules: str | None = None,
         log_dir: str | os.PathLike[str] | None = None,
         verbose: int | None = None,
         **options: Any,
@@ -64,7 +66,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
                     f"`bounding_box_format` must be the dataset's, {own_format!r}. Received: {bounding_box_format!r}. "
                     "Build the dataset with the model's format, or convert the model's boxes in `decode`."
                 )
-            bounding_box_format, options = own_format, {"rules": self._dataset.ground_truth.rules} | options
+            bounding_box_format = own_format
             if class_ids == self._dataset.class_ids:
                 options = {"class_names": self._dataset.class_names} | options
         if class_ids is None or bounding_box_format is None:
@@ -72,7 +74,9 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
                 "`class_ids` and `bounding_box_format` are needed, unless `validation_data` comes straight from "
                 f"`kcm.data`. Received: {type(validation_data).__name__}"
             )
-        self.metric = COCOMetrics(class_ids, bounding_box_format, **options)
+        if rules is None:
+            rules = "coco" if self._dataset is None else self._dataset.ground_truth.rules
+        self.metric = COCOMetrics(class_ids, bounding_box_format, rules=rules, **options)
         self._format, self._every = bounding_box_format, positive_integer("every", every)
         self._decode, self._log_dir, self._verbose = Decoder(decode), log_dir, verbose
         self._keys = [f"val_{key}" for key in self.metric.result_keys]

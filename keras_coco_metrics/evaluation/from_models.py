@@ -75,8 +75,7 @@ def evaluate_model(
                 "there. Convert them in `decode`, in place of `class_numbering` and `bounding_box_format`."
             )
         scoring |= {"ignore_other_classes": ignore_unknown_categories, "confusion": True, "decode": decode}
-        scoring |= {} if rules is None else {"rules": rules}
-        callback = COCOEvaluationCallback(dataset, class_ids, bounding_box_format, **scoring)
+        callback = COCOEvaluationCallback(dataset, class_ids, bounding_box_format, rules=rules, **scoring)
         callback.set_model(model)
         callback.evaluate()
         return callback.report()

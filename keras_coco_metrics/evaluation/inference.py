@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_coco_metrics.core.boxes import is_relative
 from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
 from keras_coco_metrics.evaluation.gathering import Gatherer
-from keras_coco_metrics.formats import ids
+from keras_coco_metrics.formats import ids, rotations
 from keras_coco_metrics.formats.columns import DetectionColumns, joined
 from keras_coco_metrics.reporting.notes import NORMALISED_UP_TO, PIXELS_FROM
 
@@ -122,6 +122,9 @@ def _box_notes(found: DetectionColumns, largest: float, box_format: str) -> Iter
             f"{inverted:,} of the detections have a negative side, and count as false positives; pycocotools leaves "
             f"out those with just one. {question}"
         )
+    for flagged, remark in [] if found.rbox is None else rotations.remarks_on(found.rbox):
+        if flagged.any():
+            yield f"For {np.count_nonzero(flagged):,} of the detections, {remark}"
     if largest > PIXELS_FROM if is_relative(box_format) else 0 < largest <= NORMALISED_UP_TO:
         yield f"The model's boxes are read as {box_format}, but their coordinates reach {largest:.4g}. {question}"
 

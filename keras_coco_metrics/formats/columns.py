@@ -67,6 +67,7 @@ class GroundTruth:
     has_own_category_ids: bool = True  # false if the files only name their classes, and a reader has numbered them
     image_dir: str | None = None  # the local folder that the file names start from, if the files tell
     follows_exif: bool = False  # the labels are known to be of photos that are turned as their EXIF tags say
+    has_plain_corners: bool = False  # its results give a box's corners as they lie, unlike the VOC devkit's
     lists: ClassLists | None = None  # only LVIS has this and the next
     frequencies: np.ndarray | None = None  # [categories] int32: see `FREQUENCIES`
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,7 @@ def as_ground_truth(
         raise table.error(int(label.argmin()), f"is a {unknown!r}, but `class_names` has {ids.listing(classes)}.")
     objects = as_objects(table, table.image, label, images.sizes[table.image], fields, notes)
     truth = GroundTruth(images, list(range(1, len(classes) + 1)), classes, objects, has_own_category_ids=False)
+    truth = replace(truth, has_plain_corners=table.corners is not None)
     if split is None:
         return truth
     return select_truth(truth, image_ids=[images.ids[row] for row in _listed(split, table.name, images)])

@@ -1,5 +1,7 @@
 """Turns any reader's table of annotations into the ground truth's objects."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from keras_coco_metrics.core.defaults import POSE_SHARE_OF_BOX
@@ -13,8 +15,10 @@ def as_objects(
 ) -> ObjectColumns:
     """Checks the shapes, and fills in each from the others where it is missing. `sizes` has a row for each record."""
     regions.check_boxes(table)
-    if "rbox" in fields or (len(image) and rotations.is_only_rotated(table).all()):
+    if "rbox" in fields:
         table = rotations.with_corners(table, notes)
+    elif len(image) and rotations.is_only_rotated(table).all():  # the boxes around them stand in, with their own areas
+        table = replace(rotations.with_corners(table, notes), area=table.area)
     box, boxless = table.box, table.box_length == 0
     area = np.full(len(box), np.nan) if table.area is None else table.area
     unsized = np.isnan(area)

@@ -129,5 +129,5 @@ def _results_folder(folder: str, truth: GroundTruth, fields: set[str]) -> Table:
     if any(classes.values()):
         of_images = (os.path.join(folder, file) for file in classes if finder.candidates(stems[file]))
         if not any(map(starts_as_yolos, of_images)):
-            return read_class_files(folder, {file: name or stems[file] for file, name in classes.items()})
+            return read_class_files(folder, {file: name or stems[file] for file, name in classes.items()}, truth)
     return read_predictions_folder(folder, files, truth, finder, fields)

@@ -70,13 +70,13 @@ def read_keypoints(table: Table, wanted: np.ndarray, points: int | None = None) 
 
 
 def extent(keypoints: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
-    """[rows, 4]: the box around each row's `counted` points, or zeros if it has none."""
+    """[rows, 4]: the box around each row's `counted` points, or zeros if it has none or they are not finite."""
     box = np.zeros((len(keypoints), 4))
     for axis in range(2):
         across = keypoints[..., axis].T.copy()  # a row for each point, since NumPy is slow to reduce short rows
         low = across.min(axis=0, where=np.transpose(counted), initial=np.inf)
         high = across.max(axis=0, where=np.transpose(counted), initial=-np.inf)
-        found = low <= high
+        found = (low <= high) & np.isfinite(low) & np.isfinite(high)
         box[found, axis], box[found, axis + 2] = low[found], high[found] - low[found]
     return box
 

@@ -31,6 +31,14 @@ def with_corners(table: Table, notes: list[str] | None) -> Table:
     return replace(table, corners=corners, box=regions.extent(corners), box_length=np.full(len(area), 4), area=area)
 
 
+def remarks_on(rbox: np.ndarray) -> list[tuple[np.ndarray, str]]:
+    """What may be amiss in `[rows, 5]` numbers, each with the rows that it holds for."""
+    return [
+        (np.abs(rbox[:, 4]) > _DEGREES_FROM, "the angle is read as radians, but seems to be in degrees."),
+        (rbox[:, 2:4].min(axis=1) < 0, "the rotated box has a negative side, so it matches nothing."),
+    ]
+
+
 def _from_corners(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     corners = quadrilaterals.untangled(tf.constant(given))
     return corners.numpy(), np.abs(quadrilaterals.signed_area(corners).numpy())
@@ -41,8 +49,8 @@ def _from_records(table: Table, notes: list[str] | None) -> tuple[np.ndarray, np
     rbox = np.zeros([len(table.box), 5]) if table.rbox is None else table.rbox
     length = np.zeros(len(rbox), int) if table.rbox_length is None else table.rbox_length
     table.refuse((length != 5) & (length != 0), "needs five numbers in `rbox`: centre x and y, width, height, radians.")
-    table.note(notes, np.abs(rbox[:, 4]) > _DEGREES_FROM, "the angle is read as radians, but seems to be in degrees.")
-    table.note(notes, rbox[:, 2:4].min(axis=1) < 0, "the rotated box has a negative side, so it matches nothing.")
+    for flagged, remark in remarks_on(rbox):
+        table.note(notes, flagged, remark)
     *columns, angle = tf.unstack(tf.constant(rbox), 5, axis=1)
     corners = quadrilaterals.corners_of(to_xywh(columns, "center_xywh", None), angle).numpy()
     area = np.where(np.isfinite(rbox).all(axis=1), regions.box_area(rbox), np.nan)
@@ -62,4 +70,7 @@ def _four_points(segmentation: Any) -> np.ndarray | None:
         numbers = np.array(segmentation, np.float64)
     except (TypeError, ValueError, OverflowError):
         return None
-    return numbers.reshape(4, 2) if numbers.shape in ((8,), (1, 8)) else None
+    if numbers.shape not in ((8,), (1, 8), (10,), (1, 10)):
+        return None
+    points = numbers.reshape(-1, 2)
+    return points[:4] if (points[4:] == points[0]).all() else None  # an outline may end where it began

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.core.defaults import RELABELLED
 from keras_coco_metrics.core.shapes import flat
 from keras_coco_metrics.core.tally import Tally, shared_image_ids
 
@@ -16,7 +17,9 @@ MESSAGES = {
     "true_label": f"`y_true` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
     "predicted_label": f"`y_pred` has labels that are not in `class_ids`. {_OTHER_CLASSES}",
     "listed_label": f"`y_true` lists classes that are not in `class_ids`. {_OTHER_CLASSES}",
-    "frequency": "`frequency` in `y_true` must be 1 for rare, 2 for common, 3 for frequent or 0 for unknown. Received",
+    "frequency": "`frequency` in `y_true` must be 1 for rare, 2 for common, 3 for frequent or 0 for unknown. A dataset "
+    f"gives {RELABELLED} where a transform has changed a label, since LVIS's lists of classes then no longer fit: use "
+    "`select`, or renumber the labels and the lists together with `map`. Received",
     "truth": "`y_true` must be finite, apart from padding rows. Received NaN or infinity in objects with the labels",
     "weight": "`sample_weight` must be 0 or 1 for each image. Received",
     "sizing": "The image sizes and scales in `y_true` must be positive and finite. Received",

@@ -33,6 +33,7 @@ _SYNONYMS = {
     "labels": ("classes", "detection_classes", "nmsed_classes"),
     "confidence": ("scores", "detection_scores", "nmsed_scores"),
     "is_crowd": ("iscrowd",),
+    "frequency": ("frequencies",),
     "num_detections": ("valid_detections",),
 }
 # Other words for an entry, which spelling alone would not give away.
@@ -74,7 +75,7 @@ def meanings(argument: str, keys: tuple[Hashable, ...], geometry: Geometry) -> d
     known = [entry.partition(".")[2] for entry in axes_of(geometry) if entry.startswith(f"{argument}.")]
     firsts = {next((key for key in (name, *others) if key in keys), name): name for name, others in _SYNONYMS.items()}
     named = {firsts.get(str(key), str(key)): key for key in keys}
-    absent = [name for name in known if name not in (*named, *packed.CLASS_LISTS)]  # those are required, or unused
+    absent = [name for name in known if name not in (*named, *packed.FEDERATED_COLUMNS)]  # few rules use those
     required = geometry.required[argument]
     hints = [
         f"`{argument}` has the key {key!r}, which would be ignored. Rename it to {name!r}, or else leave it out."

@@ -68,7 +68,7 @@ def load(path: StrPath, settings: SettingsRecord, like: Tally) -> Tally:
             if (kind, version) == (FORMAT, 1):
                 arrays, version = _from_version_1(arrays), 2
             if (kind, version) == (FORMAT, 2):  # which knew only COCO's rules
-                arrays["by_frequency"] = np.zeros((0, len(FREQUENCIES)), np.int64)
+                arrays["by_frequency"] = np.zeros((1, len(FREQUENCIES)), np.int64)
                 saved_settings["rules"], version = "coco", 3
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or was not written by `save_state`: {error}") from None

@@ -50,5 +50,5 @@ def test_from_voc(tmp_path):
     first.rename(annotations / "0.xml")  # then only its <filename> tells
     assert_same_batches(load(), expected)
     (tmp_path / "images" / f"{first.stem}.png").unlink()
-    with pytest.raises(ValueError, match=r"0.xml, whose <filename> is 'photo 10.png', fits none of its images"):
+    with pytest.raises(ValueError, match=r"label file 0, whose <filename> is 'photo 10.png', fits none of its images"):
         load()

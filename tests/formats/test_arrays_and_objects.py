@@ -70,7 +70,7 @@ def test_options_apply_to_arrays():
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_boxes_are_not_scored_as_masks(dtype):
-    with pytest.raises(ValueError, match="holds only boxes"):
+    with pytest.raises(ValueError, match="holds only plain boxes"):
         read(TRUTH, np.array(ROWS, dtype), "segm")
     with pytest.raises(ValueError, match="rectangle that `loadRes` makes"):
         read(*load_reference(TRUTH, np.array(ROWS, dtype)), "segm")

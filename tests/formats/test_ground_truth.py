@@ -137,14 +137,8 @@ def test_errors(data, iou_type, message):
         read_ground_truth(data, iou_type)
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        ({**document(), "images": [{"id": 1, "neg_category_ids": ["cat"]}]}, r"images\[0\].neg_category_ids"),
-        (without(document(), "annotations"), "no `annotations`"),
-    ],
-)
-def test_files_that_load_but_cannot_be_scored(data, message):
+def test_a_file_without_annotations_loads_but_cannot_be_scored():
+    data = without(document(), "annotations")
     assert read_ground_truth(data, for_scoring=False).images.ids == [1]
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match="no `annotations`"):
         read_ground_truth(data)

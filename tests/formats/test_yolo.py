@@ -51,7 +51,7 @@ def test_boxes_and_images_without_a_label_file(files):
 def test_polygons(tmp_path):
     def with_polygon(record):
         x, y, width, height = record["bbox"]
-        return record | {"segmentation": [[x, y, x + width, y, x + width, y + height / 2, x, y + height]]}
+        return record | {"segmentation": [[x, y, x + width, y, x + width, y + height / 2, x, y + height, x, y + 1]]}
 
     objects, detections = ([with_polygon(record) for record in side] for side in (SCENE.objects, SCENE.detections))
     files = write_yolo(tmp_path, dataclasses.replace(SCENE, objects=objects, detections=detections), "segm")

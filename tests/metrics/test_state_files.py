@@ -130,7 +130,7 @@ def test_damaged_bytes_are_refused_or_harmless(saved):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": '{"format": "keras-coco-metrics state", "version": 3}'}, "version 3. This release reads"),
+        ({"header": '{"format": "keras-coco-metrics state", "version": 4}'}, "version 4. This release reads"),
         ({"header": '{"format": "keras-coco-metrics state", "version": 1, "settings": 3}'}, "damaged"),
         ({"header": "[]"}, "damaged"),
         ({"header": None}, "not written by `save_state`"),

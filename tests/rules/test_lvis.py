@@ -170,6 +170,10 @@ def test_a_dataset_brings_its_lists_and_its_rules(tmp_path, label_format):
     assert_figures(kcm.evaluate_model(model(), dataset).summary, hotcoco_lvis(SCENE))
     assert_figures(kcm.evaluate_model(model(), dataset, rules="coco").summary, pycocotools_scores(SCENE).summary)
 
+    renumbered = next(iter(dataset.augment(lambda sample: sample | {"labels": 5 - sample["labels"]})))[1]
+    with pytest.raises(ValueError, match="a transform has changed a label"):
+        callback.metric.update_state(renumbered, y_pred[:4])
+
     chosen = next(iter(kcm.data.from_coco(truth, tmp_path, label_format="dict").select(None, [3, 9])))[1]
     expected = [[[3, 9].index(n) for n in SCENE.lists[i][LISTS[0]] if n in (3, 9)] for i in SCENE.image_ids]
     assert [row[row >= 0].tolist() for row in chosen[LISTS[0]].numpy()] == expected

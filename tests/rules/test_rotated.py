@@ -97,7 +97,7 @@ def test_records_under_both_sets_of_rules(seed, tmp_path):
     path = write(tmp_path / "predictions.json", json.dumps([record | {"poly": [0] * 8} for record in results]))
     assert_figures(kcm.evaluate(truth, path, "rotated").summary, pycocotools_rotated(scene))
     for record in truth["annotations"][::2]:  # as DOTA's converters write them
-        record["segmentation"] = [np.ravel(polygon(record).exterior.coords[:4]).tolist()]
+        record["segmentation"] = [np.ravel(polygon(record).exterior.coords[: 4 + seed]).tolist()]
         del record["rbox"]
     assert_figures(
         kcm.evaluate(truth, results, "rotated", rules="voc07").summary, plain_voc(scene, True, 0.5, shapely_iou)
@@ -212,10 +212,22 @@ def test_a_bad_record_is_named(shape, cause):
         kcm.evaluate(truth, results, "rotated")
 
 
-def test_degrees_get_a_note():
+@pytest.mark.parametrize("name", ["Task2_ship.txt", "ship.txt"])
+def test_plain_results_on_dotas_labels(tmp_path, name):
+    """The diamond is small, but the box around it is not."""
+    write(tmp_path / "labels" / "P1.txt", "30 10 50 30 30 50 10 30 ship 0")
+    write(tmp_path / "results" / name, "P1 0.9 10 10 50 50")
+    summary = kcm.evaluate(tmp_path / "labels", tmp_path / "results", iou_thresholds=[0.99]).summary
+    assert_figures([summary["APs"], summary["APm"]], [-1, 1])
+
+
+def test_degrees_get_a_note(folder):
     truth, results = SCENE.files()
     results[0]["rbox"][4] = 45
     assert "seems to be in degrees" in kcm.evaluate(truth, results, "rotated").notes[0]
+    y_pred = dataclasses.replace(SCENE, detections=results).dicts()[1]
+    dataset = kcm.data.from_dota(folder, folder / "images", image_size=SCENE.size)
+    assert "seems to be in degrees" in kcm.evaluate_model(lambda _: y_pred, dataset, iou_type="rotated").notes[0]
 
 
 def test_from_a_dataset_to_results_and_a_page(folder):
@@ -248,3 +260,5 @@ def test_a_datasets_boxes_follow_its_corners(folder):
         assert shapely_iou({"rbox": box.tolist()}, {"rbox": mirrored}) > 0.9999 and abs(box[4]) <= PI / 4
     with pytest.raises(ValueError, match="A rotated box that is cut"):
         dataset.augment(keras.layers.RandomCrop(32, 32))
+    with pytest.raises(tf.errors.OpError, match="moved `boxes` but not `corners`"):
+        list(dataset.augment(lambda sample: sample | {"boxes": sample["boxes"] + 5}))

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,22 +23,27 @@ class NamedObject(NamedTuple):
     line: int
     name: str
     difficult: bool
-    numbers: list[float]  # of its shape
+    numbers: Sequence[float]  # of its shape
 
 
 def stems_and_paths(folder: str, files: list[str]) -> tuple[list[str], list[str]]:
     """In the order of the stems, which are the image ids."""
-    file_of = dict(sorted((file.rpartition(".")[0], file) for file in files))
-    return list(file_of), [os.path.join(folder, file) for file in file_of.values()]
+    file_of, start = dict(sorted((file.rpartition(".")[0], file) for file in files)), os.path.join(folder, "")
+    return list(file_of), [start + file for file in file_of.values()]
+
+
+def shapes_of(found: list[NamedObject], numbers: int) -> np.ndarray:
+    return np.fromiter(chain.from_iterable([each.numbers for each in found]), np.float64).reshape(-1, numbers)
 
 
 def named_table(found: list[NamedObject], folder: str, paths: list[str], stems: list[str]) -> Table:
     """Without any shape yet. Difficult objects become crowds."""
     file, line, name, difficult, _ = zip(*found, strict=True) if found else [()] * 5
-    classes, category = coded([naming.composed(each) for each in name])
+    spelled, spelling = coded(list(name))
+    classes, category = coded([naming.composed(each) for each in spelled])
     image, no_box = np.array(file, np.int32), (np.zeros([len(found), 4]), np.zeros(len(found), int))
     keys, crowd = (Keys(stems), Keys(classes)), np.array(difficult, bool)
-    return Table(folder, None, *keys, np.array(line), image, category, *no_box, files=paths, file=image, crowd=crowd)
+    return Table(folder, None, *keys, np.array(line), image, category[spelling], *no_box, files=paths, file=image, crowd=crowd)
 
 
 def as_ground_truth(

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.columns import Images
-from keras_coco_metrics.formats.named_labels import NamedObject, named_table, stems_and_paths
+from keras_coco_metrics.formats.named_labels import NamedObject, named_table, shapes_of, stems_and_paths
 from keras_coco_metrics.formats.table import Table
 from keras_coco_metrics.formats.voc.corners import NORMALISED, seem_normalised
 
@@ -30,7 +30,7 @@ def read_dota(folder: str, files: list[str], fields: set[str]) -> tuple[Table, I
         raise ValueError(f"{folder}: DOTA's files hold only rotated boxes, so they have no masks or keypoints.")
     stems, paths = stems_and_paths(folder, files)
     found = [_object(line, file, number, path) for file, path in enumerate(paths) for number, line in _lines(path)]
-    numbers = np.reshape([each.numbers for each in found], (-1, _NUMBERS))
+    numbers = shapes_of(found, _NUMBERS)
     table = replace(named_table(found, folder, paths, stems), corners=numbers.reshape(-1, 4, 2))
     table.refuse(~np.isfinite(numbers).all(axis=1), "has NaN or infinity.")
     table.refuse(seem_normalised(numbers), NORMALISED)

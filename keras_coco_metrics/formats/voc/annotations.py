@@ -1,6 +1,6 @@
 """Reads a folder of Pascal VOC's XML files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from lxml import etree
 
 from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.columns import Images
-from keras_coco_metrics.formats.named_labels import NamedObject, named_table, stems_and_paths
+from keras_coco_metrics.formats.named_labels import NamedObject, named_table, shapes_of, stems_and_paths
 from keras_coco_metrics.formats.table import Table
 from keras_coco_metrics.formats.voc.corners import CORNERS, NORMALISED, as_boxes, seem_normalised
 
@@ -27,7 +27,7 @@ def read_voc(folder: str, files: list[str], fields: set[str]) -> tuple[Table, Im
     if len(set(file_names)) < len(file_names):  # they have been copied along with a template
         file_names = stems
 
-    corners = np.reshape([each.numbers for each in found], (-1, 4))
+    corners = shapes_of(found, 4)
     table = replace(named_table(found, folder, paths, stems), box=as_boxes(corners), box_length=np.full(len(found), 4))
     table.refuse(seem_normalised(corners), NORMALISED)
     table.refuse(table.box[:, 2:].min(axis=1) < 0, "has a box whose <xmax> or <ymax> is below its <xmin> or <ymin>.")
@@ -41,27 +41,28 @@ def _read_files(paths: list[str]) -> tuple[list[str], list[tuple[int, int]], lis
     for file, path in enumerate(paths):
         root = _parse(path, parser)
         own = {child.tag: child for child in root.iterchildren("filename", "size")}
-        file_names.append(_text(own.get("filename")))
+        file_names.append((own["filename"].text or "").strip() if "filename" in own else "")
         sizes.append(_size(own["size"], path) if "size" in own else (0, 0))
         found += _objects(root, file, path)
     return file_names, sizes, found
 
 
 def _parse(path: str, parser: Any) -> Any:
+    text = folders.read_small(path)
     try:
-        root = etree.fromstring(folders.read_small(path), parser)
+        root = etree.fromstring(text, parser)
     except etree.XMLSyntaxError as error:
         raise ValueError(f"{path}: is not valid XML: {error.msg}.") from None
     if root.tag != "annotation":
         raise ValueError(f"{path}: is no Pascal VOC file: it begins with <{root.tag:.60}> in place of <annotation>.")
-    if (entity := next(root.iter(etree.Entity), None)) is not None:
+    if b"&" in text and (entity := next(root.iter(etree.Entity), None)) is not None:
         line = entity.getparent().sourceline
         raise ValueError(f"{path}: line {line} has the entity {entity.text:.60}, which is never expanded.")
     return root
 
 
 def _size(size: Any, path: str) -> tuple[int, int]:
-    height, width = _numbers({side.tag: side.text for side in size}, ("height", "width"), size, path, absent=0)
+    height, width = _numbers(size, ("height", "width"), path, absent=0)
     if not (0 <= height < 2**31 and 0 <= width < 2**31):
         raise ValueError(f"{path}: line {size.sourceline} has a width or height that is negative or far too large.")
     return round(height), round(width)
@@ -70,21 +71,33 @@ def _size(size: Any, path: str) -> tuple[int, int]:
 def _objects(root: Any, file: int, path: str) -> Iterator[NamedObject]:
     """Only an object's own children are read, so a person's parts are no objects, and do not lend it their boxes."""
     for element in root.iterchildren("object"):
-        own = {child.tag: child for child in element}
-        name, difficult, box = _text(own.get("name")), _text(own.get("difficult")).lower(), own.get("bndbox")
-        if not name or box is None or difficult not in _DIFFICULT:
+        name, flag, box = None, None, None
+        for child in element[:]:  # a slice is quicker than lxml's iterator, and this loop is most of the reading
+            if (tag := child.tag) == "name":
+                name = child.text
+            elif tag == "difficult":
+                flag = child.text
+            elif tag == "bndbox":
+                box = child
+        name, difficult = name and name.strip(), flag != "0" and _DIFFICULT.get((flag or "").strip().lower())
+        if not name or box is None or difficult is None:
             lack = "no <name>" if not name else "no <bndbox>" if box is None else "a <difficult> that is not 0 or 1"
             raise ValueError(f"{path}: line {element.sourceline} has an object with {lack}.")
-        corners = _numbers({corner.tag: corner.text for corner in box}, CORNERS, box, path)
-        yield NamedObject(file, element.sourceline, name, _DIFFICULT[difficult], corners)
+        yield NamedObject(file, element.sourceline, name, difficult, _corners(box, path))
 
 
-def _text(element: Any) -> str:
-    return "" if element is None else (element.text or "").strip()
+def _corners(box: Any, path: str) -> Sequence[float]:
+    try:
+        a, b, c, d = box[:]
+        if (a.tag, b.tag, c.tag, d.tag) == CORNERS:  # as nearly all tools write them
+            return float(a.text), float(b.text), float(c.text), float(d.text)
+    except (TypeError, ValueError):
+        pass  # the general way names the fault, if there is one
+    return _numbers(box, CORNERS, path)
 
 
-def _numbers(texts: dict[str, Any], tags: Iterable[str], parent: Any, path: str, absent: Any = None) -> list[float]:
-    numbers = []
+def _numbers(parent: Any, tags: Iterable[str], path: str, absent: Any = None) -> list[float]:
+    texts, numbers = {child.tag: child.text for child in parent[:]}, []
     for tag in tags:
         try:
             numbers.append(float(texts.get(tag) or absent))

@@ -43,7 +43,9 @@ def named_table(found: list[NamedObject], folder: str, paths: list[str], stems: 
     classes, category = coded([naming.composed(each) for each in spelled])
     image, no_box = np.array(file, np.int32), (np.zeros([len(found), 4]), np.zeros(len(found), int))
     keys, crowd = (Keys(stems), Keys(classes)), np.array(difficult, bool)
-    return Table(folder, None, *keys, np.array(line), image, category[spelling], *no_box, files=paths, file=image, crowd=crowd)
+    return Table(
+        folder, None, *keys, np.array(line), image, category[spelling], *no_box, files=paths, file=image, crowd=crowd
+    )
 
 
 def as_ground_truth(

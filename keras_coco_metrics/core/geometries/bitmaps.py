@@ -9,7 +9,10 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.overlap import Overlap, in_chunks, intersection_over_union
 from keras_coco_metrics.core.shapes import pick
+from keras_coco_metrics.core.tensorflow_internals import in_xla
 from keras_coco_metrics.core.tracing import on_default_device
+
+_ONES = np.int64(0x0101010101010101)  # Pillow's bool arrays hold 255 for true, and a cast keeps that
 
 
 class PackedMasks(NamedTuple):
@@ -30,12 +33,12 @@ def pack(masks: tf.Tensor, position: tf.Tensor, threshold: float) -> PackedMasks
 
     def pack_some(some: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         count, size = tf.shape(some)[0], tf.reduce_prod(tf.shape(some)[1:])
-        ones = tf.reshape(_as_ones(some, threshold), [count, size])
+        ones = tf.reshape(tf.cast(as_bitmaps(some, threshold), tf.uint8), [count, size])
         ones = tf.reshape(tf.pad(ones, [[0, 0], [0, -size % 64]]), [count, 8, (size + 63) // 64, 8])
         # Eight bytes of 0 or 1 are read as one word. Eight such words, times 1, 2, 4 and so on, fill all bits of one.
-        bits = tf.squeeze(tf.matmul(2 ** np.arange(8)[None], tf.bitcast(ones, tf.int64)), 1)
-        finite = tf.reduce_all(tf.math.is_finite(some), [1, 2]) if some.dtype.is_floating else tf.ones([count], tf.bool)
-        return bits, _set_bits(bits), finite
+        words = tf.bitcast(ones, tf.int64)
+        bits = tf.squeeze(tf.matmul(2 ** np.arange(8)[None], words & _ONES if some.dtype.is_bool else words), 1)
+        return bits, _set_bits(bits), _are_finite(some)
 
     return PackedMasks(*_mask_by_mask(pack_some, (tf.int64, tf.float64, tf.bool), masks, position))
 
@@ -47,7 +50,7 @@ def places(masks: tf.Tensor, position: tf.Tensor, threshold: float) -> tuple[tf.
         return tf.square(tf.cast(tf.range(count), tf.float64))
 
     def places_of(some: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        ones = tf.cast(_as_ones(some, threshold), tf.int32)
+        ones = tf.cast(as_bitmaps(some, threshold), tf.int32) & 1
         lines = (tf.cast(tf.reduce_sum(ones, axis), tf.float64) for axis in (2, 1))
         return tuple(tf.reduce_sum(line * squares(tf.shape(line)[1]), axis=1) for line in lines)
 
@@ -80,10 +83,13 @@ class BitmapOverlap(Overlap):
         return [(tf.sqrt(fewest), tf.sqrt((pixels + 1) / threshold))]
 
 
-def _as_ones(masks: tf.Tensor, threshold: float) -> tf.Tensor:
-    """uint8, 0 or 1. Pillow's bool arrays hold 255 for true, and a cast keeps that."""
-    ones = tf.cast(as_bitmaps(masks, threshold), tf.uint8)
-    return tf.minimum(ones, 1) if masks.dtype.is_bool else ones
+def _are_finite(masks: tf.Tensor) -> tf.Tensor:
+    every = tf.ones(tf.shape(masks)[:1], tf.bool)
+    if not masks.dtype.is_floating:
+        return every
+    # A sum is far quicker to look at, but it can overflow.
+    surely = tf.math.is_finite(tf.reduce_sum(masks))
+    return tf.cond(surely, lambda: every, lambda: tf.reduce_all(tf.math.is_finite(masks), [1, 2]))
 
 
 def _set_bits(bits: tf.Tensor) -> tf.Tensor:
@@ -94,4 +100,15 @@ def _mask_by_mask(function: Callable[[tf.Tensor], Any], dtypes: Any, masks: tf.T
     with on_default_device():
         images, rows, height, width = tf.unstack(tf.shape(masks), 4)
         masks = tf.reshape(masks, [images * rows, height, width])
-        return in_chunks(lambda some: function(tf.gather(masks, some)), dtypes, position, height * width)
+        return in_chunks(
+            lambda some: function(_rows_of(masks, some)), dtypes, position, height * width * masks.dtype.size
+        )
+
+
+def _rows_of(masks: tf.Tensor, ascending: tf.Tensor) -> tf.Tensor:
+    """A run of rows is not copied."""
+    if in_xla():
+        return tf.gather(masks, ascending)
+    first, count = tf.reduce_sum(ascending[:1]), tf.size(ascending)
+    is_a_run = tf.reduce_all(ascending == tf.range(count) + first)
+    return tf.cond(is_a_run, lambda: masks[first : first + count], lambda: tf.gather(masks, ascending))

@@ -82,6 +82,15 @@ def test_bool_masks_that_hold_255_as_pillows_do():
     assert_figures(metric(*sides), pycocotools_scores(scene, "segm").summary)
 
 
+@pytest.mark.parametrize(("background", "precision"), [(np.finfo(np.float32).min, 1), (np.nan, 0)])
+def test_a_mask_is_spoiled_by_nan_but_not_by_logits_whose_sum_overflows(background, precision):
+    truth = np.eye(8, dtype=bool)[None, None]
+    y_pred = {"masks": np.where(truth, 1, background).astype(np.float32), "labels": [[0]], "confidence": [[1.0]]}
+    assert_figures(
+        kcm.COCOMetrics([0], "xywh", iou_type="segm")({"masks": truth, "labels": [[0]]}, y_pred)["AP"], precision
+    )
+
+
 def test_labelled_points_are_counted_from_the_flags_without_num_keypoints():
     scene = keypoint_scene(4)
     y_true, y_pred = scene.dicts()

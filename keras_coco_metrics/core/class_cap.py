@@ -11,6 +11,8 @@ from keras_coco_metrics.core.rules import CLASS, Rules
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, pick
 from keras_coco_metrics.core.tally import DETECTIONS, IGNORED_PARTNER, MatchRows, Tally
 
+_SAMPLE = 2**15
+
 
 def as_counted(tally: Tally, tables: ResultTables, rules: Rules, shapes: Shapes) -> Tally:
     """A tally without unused rows, or with zeros there. Detections beyond the cap stay in it, and count nowhere."""
@@ -39,12 +41,21 @@ def _beyond_cap(tally: Tally, label: tf.Tensor, cap: tf.Tensor, shapes: Shapes) 
     per_class = tf.math.unsorted_segment_sum(tf.cast(is_real, tf.int32), label, tf.shape(tally.totals.objects)[0])
     contested = is_real & pick(per_class > cap, label)
 
+    def places(marks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first and last place that each can have in its class, judged against some rows. Those have the last."""
+        key = tf.where(contested, sort_key(tally, label, marks, shapes), tf.int64.max)
+        mark_keys = pick(key, marks)
+        gap = shapes.search(pick(mark_keys, ascending_order(mark_keys)), key)
+        sizes = shapes.count(gap, tf.size(marks) + 1)
+        earlier_classes = pick(tf.cumsum(tf.where(per_class > cap, per_class, 0), exclusive=True), label)
+        first = pick(tf.cumsum(sizes, exclusive=True), gap) - earlier_classes
+        return first, first + pick(sizes, gap) - 1
+
     def by_rank() -> tf.Tensor:
+        # A sample settles all but those near the cap, which is far quicker than sorting them all.
         rows = shapes.rows_that_matter(contested)
-        key = tf.where(contested, sort_key(tally, label, rows, shapes), tf.int64.max)
-        rows = pick(rows, ascending_order(pick(key, rows)))
-        first_of_class = tf.cumsum(tf.where(per_class > cap, per_class, 0), exclusive=True)
-        rank = tf.range(tf.size(rows)) - pick(first_of_class, pick(label, rows))
-        return contested & (tf.math.unsorted_segment_sum(rank, rows, tf.size(label)) >= cap)
+        first, last = places(pick(rows, tf.range(0, tf.size(rows), tf.size(rows) // _SAMPLE + 3)))
+        unsure = contested & (first < cap) & (last >= cap)
+        return contested & (tf.where(unsure, places(shapes.rows_that_matter(unsure))[1], first) >= cap)
 
     return tf.cond(tf.reduce_any(contested), by_rank, lambda: contested)

@@ -11,7 +11,7 @@ from keras_coco_metrics.core.rules import CLASS, Rules
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, pick
 from keras_coco_metrics.core.tally import DETECTIONS, IGNORED_PARTNER, MatchRows, Tally
 
-_SAMPLE = 2**15
+_SAMPLE = 2**15  # about the most detections that are sorted to find where the caps lie
 
 
 def as_counted(tally: Tally, tables: ResultTables, rules: Rules, shapes: Shapes) -> Tally:

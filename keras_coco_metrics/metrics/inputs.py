@@ -23,7 +23,7 @@ Inputs = dict[str, tf.Tensor]
 
 _PACKED_LAYOUTS = {
     "y_true": "[batch, N, 5] for box and class, optionally followed by is_crowd, area, image height and width, "
-    "scale and image_id",
+    "scale, image_id and LVIS's three columns",
     "y_pred": "[batch, M, 6] for box, class and score",
 }
 WHOLE_NUMBERS_UP_TO = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24, tf.float64: 2**53}
@@ -39,7 +39,8 @@ def standardize(y_true: Any, y_pred: Any, sample_weight: Any, settings: Settings
         given["sample_weight"] = sample_weight
     if settings.rules.federated:
         return _with_class_lists(_unpacked(checked(given, settings)), settings)
-    return _without_class_lists(_unpacked(checked(_without_class_lists(given, settings), settings)), settings)
+    inputs = checked(_without_class_lists(given, settings), settings)  # a dict's are left out before any check
+    return _without_class_lists(_unpacked(inputs), settings)
 
 
 def _unpacked(inputs: Inputs) -> Inputs:

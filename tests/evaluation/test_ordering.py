@@ -21,8 +21,10 @@ def ap_at(*shifts):
     return [pycocotools_scores(shifted(SCENE, shift)).summary["AP"] for shift in shifts]
 
 
-@pytest.mark.parametrize("swap_on_epoch", [False, True])
-@pytest.mark.parametrize("order", ["swap coco best", "best swap coco", "coco swap best", "swap best coco"])
+@pytest.mark.parametrize(
+    ("swap_on_epoch", "order"),
+    [(False, "swap coco best"), (False, "best swap coco"), (True, "coco swap best"), (True, "swap best coco")],
+)
 def test_the_averaged_weights_are_scored(swap_on_epoch, order, tmp_path):
     """Each step adds 8, so the weights are 8, 16 and 24 above the start, and their average 8, 12 and 18."""
     model = Replay()

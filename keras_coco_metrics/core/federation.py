@@ -12,9 +12,8 @@ from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.core.ranking import Ranked
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat, pick
 
-_CHECKED = (
-    1  # the last bit of a key. It is 0 for a class that is not exhaustively labelled, so a search finds that first
-)
+# The last bit of a key. It is 0 for a class that is not exhaustively labelled, so a search finds that first.
+_CHECKED = 1
 
 
 def narrowed(batch: Batch, detections: Ranked, keep_unjudged: bool, shapes: Shapes) -> tuple[Batch, Ranked]:

@@ -110,14 +110,8 @@ def settle_on_best_overlap(
 
     It stays unmatched if that is taken. An ignored object is never used up.
     """
-    detections = _rows(progress.taken)
-
-    def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
-        return pick(reduce(values, candidates.detection, detections), candidates.detection)
-
     merit = shapes.disarm(lambda: candidates.level > 0, overlap, np.float64(-1))
-    tied = tf.where(merit == over_detection(tf.math.unsorted_segment_max, merit), candidates.object, NEVER)
-    best = candidates.object == over_detection(tf.math.unsorted_segment_min, tied)
+    best = _is_best(merit, NEVER - candidates.object, candidates.detection, _rows(progress.taken))
     candidates = candidates._replace(level=shapes.disarm(lambda: best, candidates.level, 0))
     *columns, overlap = shapes.thin(best, *candidates, overlap)
     targets = targets._replace(exclusive=targets.exclusive & targets.counted)
@@ -135,19 +129,24 @@ def _best_choice(
     # Pairs that are out of play, which only static shapes keep, are set aside under a detection of their own.
     owner, owners = shapes.disarm(lambda: pairs.level > 0, pairs.detection, detections), detections + 1
 
-    def over_detection(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
-        return pick(reduce(values, owner, owners), owner)
-
     counted &= remaining.lanes
     has_counted = any_lane(counted)
     merit = tf.where(has_counted, remaining.merit, remaining.merit | SIGN_BIT)  # which puts the others last
-    tied = tf.where(merit == over_detection(tf.math.unsorted_segment_max, merit), pairs.object, -1)
-    best = pairs.object == over_detection(tf.math.unsorted_segment_max, tied)
+    best = _is_best(merit, pairs.object, owner, owners)
 
     # Where the best object is ignored, another one may count. Those lanes wait, unless there is no other.
-    has_other = over_detection(tf.math.unsorted_segment_sum, pairs.level) > pairs.level
+    has_other = pick(tf.math.unsorted_segment_sum(pairs.level, owner, owners), owner) > pairs.level
     certain = tf.where((has_counted & has_other)[:, None], counted, remaining.lanes)
     return certain * tf.cast(best[:, None], tf.int64)
+
+
+def _is_best(merit: tf.Tensor, preference: tf.Tensor, owner: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+    """Which pair has its owner's highest merit. On a tie, that with the highest non-negative `preference`."""
+
+    def highest(values: tf.Tensor) -> tf.Tensor:
+        return pick(tf.math.unsorted_segment_max(values, owner, owners), owner)
+
+    return preference == highest(tf.where(merit == highest(merit), preference, -1))
 
 
 def _wanted_earlier(

@@ -21,7 +21,8 @@ def as_detections(
     if "rbox" in fields:
         table = rotations.with_corners(table, notes)
     elif not fields:
-        table.refuse(rotations.is_only_rotated(table), f"is a rotated box. {rotations.SCORE_AS_ROTATED}")
+        problem = 'is a rotated box. Score such results with `iou_type="rotated"` (--iou-type rotated).'
+        table.refuse(rotations.is_only_rotated(table), problem)
     image, label = join(table, truth, options, notes)
     known = (image >= 0) & (label >= 0)
     if not known.all():

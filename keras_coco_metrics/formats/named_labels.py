@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -68,8 +67,10 @@ def as_ground_truth(
         unknown = table.categories.ids[table.category[label.argmin()]]
         raise table.error(int(label.argmin()), f"is a {unknown!r}, but `class_names` has {ids.listing(classes)}.")
     objects = as_objects(table, table.image, label, images.sizes[table.image], fields, notes)
-    truth = GroundTruth(images, list(range(1, len(classes) + 1)), classes, objects, has_own_category_ids=False)
-    truth = replace(truth, has_plain_corners=table.corners is not None)
+    category_ids, is_rotated = list(range(1, len(classes) + 1)), table.corners is not None
+    truth = GroundTruth(
+        images, category_ids, classes, objects, has_own_category_ids=False, has_plain_corners=is_rotated
+    )
     if split is None:
         return truth
     return select_truth(truth, image_ids=[images.ids[row] for row in _listed(split, table.name, images)])

@@ -12,7 +12,6 @@ from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.formats import regions
 from keras_coco_metrics.formats.table import Table
 
-SCORE_AS_ROTATED = 'Score such results with `iou_type="rotated"` (--iou-type rotated).'
 _DEGREES_FROM = 7  # more than a whole turn in radians
 
 
@@ -41,7 +40,7 @@ def remarks_on(rbox: np.ndarray) -> list[tuple[np.ndarray, str]]:
 
 def _from_corners(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     corners = quadrilaterals.untangled(tf.constant(given))
-    return corners.numpy(), np.abs(quadrilaterals.signed_area(corners).numpy())
+    return corners.numpy(), quadrilaterals.area_of(corners).numpy()
 
 
 def _from_records(table: Table, notes: list[str] | None) -> tuple[np.ndarray, np.ndarray]:

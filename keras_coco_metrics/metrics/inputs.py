@@ -59,7 +59,7 @@ def _with_class_lists(inputs: Inputs, settings: Settings) -> Inputs:
             f"Under rules={settings.rules.name!r}, `y_true` must have the keys {packed.CLASS_LISTS}, or be packed with "
             f"{max(packed.WIDTHS['y_true'])} columns. The datasets of `kcm.data` have them for LVIS's annotations."
         )
-    return inputs | {key: _signed(inputs[key]) for key in LIST_KEYS if not inputs[key].dtype.is_floating}
+    return inputs | {key: _signed(inputs[key]) for key in LIST_KEYS}
 
 
 def _without_class_lists(given: dict[str, Any], settings: Settings) -> dict[str, Any]:

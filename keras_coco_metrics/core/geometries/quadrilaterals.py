@@ -20,9 +20,9 @@ def corners_of(boxes: Boxes, angle: tf.Tensor) -> tf.Tensor:
     return tf.stack([back - across, front - across, front + across, back + across], axis=1)
 
 
-def signed_area(corners: tf.Tensor) -> tf.Tensor:
+def area_of(corners: tf.Tensor) -> tf.Tensor:
     first, second, third, fourth = tf.unstack(corners, 4, axis=1)
-    return _cross(third - first, fourth - second) / 2
+    return tf.abs(_cross(third - first, fourth - second)) / 2
 
 
 def untangled(corners: tf.Tensor) -> tf.Tensor:
@@ -31,7 +31,7 @@ def untangled(corners: tf.Tensor) -> tf.Tensor:
     turns = tf.sign(_cross(sides, tf.roll(sides, -1, axis=1)))
     crossed = (tf.reduce_sum(turns, axis=1) == 0)[:, None, None]  # two turns each way
     one, other = (tf.gather(corners, order, axis=1) for order in ([0, 1, 3, 2], [0, 2, 1, 3]))
-    is_larger = tf.abs(signed_area(one)) > tf.abs(signed_area(other))
+    is_larger = area_of(one) > area_of(other)
     return tf.where(crossed, tf.where(is_larger[:, None, None], one, other), corners)
 
 

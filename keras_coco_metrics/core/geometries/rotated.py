@@ -36,7 +36,7 @@ class RotatedGeometry(Geometry):
             return self.measure_detections(rows)
         corners = rows.fields["corners"] if rows.scale is None else rows.fields["corners"] / rows.scale[:, None, None]
         corners = quadrilaterals.untangled(corners)
-        area = tf.abs(quadrilaterals.signed_area(corners))
+        area = quadrilaterals.area_of(corners)
         return Measures(area, tf.math.is_finite(area), shapes=corners)
 
     def measure_detections(self, rows: TensorRows) -> Measures:
@@ -85,7 +85,7 @@ class RotatedOverlap(Overlap):
 
     def _overlap(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
         shapes = pick(self.objects, objects), pick(self.detections, detections)
-        truth, found = (tf.abs(quadrilaterals.signed_area(corners)) for corners in shapes)
+        truth, found = map(quadrilaterals.area_of, shapes)
         shared = tf.minimum(quadrilaterals.shared_area(*shapes), tf.minimum(truth, found))
         return intersection_over_union(shared, truth, found, pick(self.covers, objects))
 
@@ -93,7 +93,7 @@ class RotatedOverlap(Overlap):
 def _bounds_and_size(corners: tf.Tensor) -> list[tf.Tensor]:
     by_axis = tf.transpose(corners)
     low, high = (tf.unstack(edge(by_axis, axis=1), 2) for edge in (tf.reduce_min, tf.reduce_max))
-    return [*low, *high, tf.sqrt(tf.abs(quadrilaterals.signed_area(corners)))]
+    return [*low, *high, tf.sqrt(quadrilaterals.area_of(corners))]
 
 
 GEOMETRY = RotatedGeometry()

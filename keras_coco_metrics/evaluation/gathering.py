@@ -152,7 +152,7 @@ class Sketches:
         self._is_packed = not isinstance(dataset.element_spec[1], dict)
         all_classes = list(self._settings.class_ids) == dataset.class_ids
         self._gatherer = None
-        has_boxes = self._settings.geometry.only_boxes or dataset.ground_truth.objects.corners is not None
+        has_boxes = self._settings.geometry.record_fields <= {"rbox"}
         if dataset.is_as_annotated and has_boxes and all_classes:
             self._gatherer = Gatherer(dataset, self._settings, dataset.bounding_box_format, ignore_others=True)
 

@@ -59,10 +59,11 @@ def _boxes(report: Analyses, scene: Scene) -> list[Box]:
     kinds = np.select([scene.detection_hits, scene.detection_false], ["hit", "false"], "other").tolist()
     rows = zip(kinds, scene.detection_labels, scene.detection_scores, strict=True)
     lowest = report.counts().score
+    outlines = scene.detection_boxes if scene.detection_corners is None else scene.detection_corners
     detections = [
         _box(kind, f"{names[label]} {score:.2f}", scene.detection_boxes, scene.detection_corners, row)
         for row, (kind, label, score) in enumerate(rows)
-        if score >= lowest and np.isfinite(scene.detection_boxes[row]).all()
+        if score >= lowest and np.isfinite(outlines[row]).all()
     ]
     return objects + detections
 

@@ -250,6 +250,15 @@ def test_from_a_dataset_to_results_and_a_page(folder):
     assert drawn
 
 
+def test_the_page_draws_no_detection_with_nan(folder):
+    y_pred = SCENE.dicts()[1]
+    y_pred["boxes"][..., 4] = np.nan
+    dataset = kcm.data.from_dota(folder, folder / "images", image_size=SCENE.size)
+    kcm.evaluate_model(lambda _: y_pred, dataset, iou_type="rotated").save_html(folder / "report.html")
+    outlines = re.findall(r'<polygon points="(.*?)"', (folder / "report.html").read_text())
+    assert outlines and "nan" not in " ".join(outlines)
+
+
 def test_a_datasets_boxes_follow_its_corners(folder):
     options = {"rotated": True, "label_format": "dict", "bounding_box_format": "center_xywh", "image_size": (128, 128)}
     dataset = kcm.data.from_yolo(folder / "data.yaml", **options)

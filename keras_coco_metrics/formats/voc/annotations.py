@@ -1,6 +1,6 @@
 """Reads a folder of Pascal VOC's XML files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,11 +39,16 @@ def _read_files(paths: list[str]) -> tuple[list[str], list[tuple[int, int]], lis
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, remove_blank_text=True)
     file_names, sizes, found = [], [], list[NamedObject]()
     for file, path in enumerate(paths):
-        root = _parse(path, parser)
-        own = {child.tag: child for child in root.iterchildren("filename", "size")}
-        file_names.append((own["filename"].text or "").strip() if "filename" in own else "")
-        sizes.append(_size(own["size"], path) if "size" in own else (0, 0))
-        found += _objects(root, file, path)
+        file_name, size = "", (0, 0)
+        for child in _parse(path, parser)[:]:  # a slice is quicker than lxml's iterator
+            if (tag := child.tag) == "object":
+                found.append(_object(child, file, path))
+            elif tag == "filename":
+                file_name = (child.text or "").strip()
+            elif tag == "size":
+                size = _size(child, path)
+        file_names.append(file_name)
+        sizes.append(size)
     return file_names, sizes, found
 
 
@@ -68,22 +73,21 @@ def _size(size: Any, path: str) -> tuple[int, int]:
     return round(height), round(width)
 
 
-def _objects(root: Any, file: int, path: str) -> Iterator[NamedObject]:
-    """Only an object's own children are read, so a person's parts are no objects, and do not lend it their boxes."""
-    for element in root.iterchildren("object"):
-        name, flag, box = None, None, None
-        for child in element[:]:  # a slice is quicker than lxml's iterator, and this loop is most of the reading
-            if (tag := child.tag) == "name":
-                name = child.text
-            elif tag == "difficult":
-                flag = child.text
-            elif tag == "bndbox":
-                box = child
-        name, difficult = name and name.strip(), flag != "0" and _DIFFICULT.get((flag or "").strip().lower())
-        if not name or box is None or difficult is None:
-            lack = "no <name>" if not name else "no <bndbox>" if box is None else "a <difficult> that is not 0 or 1"
-            raise ValueError(f"{path}: line {element.sourceline} has an object with {lack}.")
-        yield NamedObject(file, element.sourceline, name, difficult, _corners(box, path))
+def _object(element: Any, file: int, path: str) -> NamedObject:
+    """Only its own children are read, so a person's parts are no objects, and do not lend it their boxes."""
+    name, flag, box = None, None, None
+    for child in element[:]:
+        if (tag := child.tag) == "name":
+            name = child.text
+        elif tag == "difficult":
+            flag = child.text
+        elif tag == "bndbox":
+            box = child
+    name, difficult = name and name.strip(), flag != "0" and _DIFFICULT.get((flag or "").strip().lower())
+    if not name or box is None or difficult is None:
+        lack = "no <name>" if not name else "no <bndbox>" if box is None else "a <difficult> that is not 0 or 1"
+        raise ValueError(f"{path}: line {element.sourceline} has an object with {lack}.")
+    return NamedObject(file, element.sourceline, name, difficult, _corners(box, path))
 
 
 def _corners(box: Any, path: str) -> Sequence[float]:

@@ -32,6 +32,8 @@ _MODEL_OPTIONS = (
     "decode",
     "class_numbering",
 )
+_GROUND_TRUTH = "a COCO or LVIS annotation file, a YOLO data.yaml, or a folder of VOC's or DOTA's labels"
+_RESULTS = "a COCO results file, or a folder of YOLO's, VOC's or DOTA's results"
 _CHATTER = re.compile(rb"^(WARNING: All log messages before absl|[IW]\d{4} ).*\n", re.MULTILINE)
 
 
@@ -46,7 +48,7 @@ def main() -> NoReturn:
 
     os.environ["KERAS_BACKEND"] = "tensorflow"
     log_level = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # failures still arrive, as exceptions
-    if arguments.command == "evaluate" and arguments.model is None:
+    if arguments.command == "compare" or (arguments.command == "evaluate" and arguments.model is None):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow would take the memory of a GPU that may be training
 
     # The imports make many lasting objects, which the collector would search again and again, and once more at exit.
@@ -90,27 +92,33 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         description="Scores results, or a model, against ground truth in COCO's, YOLO's, Pascal VOC's or DOTA's format."
         " Separate list items with commas.",
     )
-    evaluate.add_argument(
-        "ground_truth",
-        metavar="GROUND_TRUTH",
-        help="a COCO or LVIS annotation file, a YOLO data.yaml, or a folder of VOC's or DOTA's labels",
-    )
+    evaluate.add_argument("ground_truth", metavar="GROUND_TRUTH", help=_GROUND_TRUTH)
     # With nargs="?", argparse would refuse an option between the two files.
-    evaluate.add_argument(
-        "detections", metavar="DETECTIONS", help="a COCO results file, or a folder of YOLO's, VOC's or DOTA's results"
-    ).required = False
+    evaluate.add_argument("detections", metavar="DETECTIONS", help=_RESULTS).required = False
     _add_label_options(evaluate.add_argument_group("YOLO, VOC and DOTA labels").add_argument)
     _add_scoring_options(evaluate.add_argument_group("scoring").add_argument)
     _add_output_options(evaluate.add_argument_group("output").add_argument)
     add_for_model = evaluate.add_argument_group("running a model").add_argument
     _add_model_options(add_for_model, required=False)
     add_for_model("--save-detections", metavar="OUT.json", help="write the model's detections as a COCO results file")
+    compare = commands.add_parser(
+        "compare",
+        help="tell whether one detector's results are really better than another's",
+        usage="%(prog)s GROUND_TRUTH RESULTS_A RESULTS_B [options]",
+        description="Scores two sets of results on the same resamples of the images, and gives each figure's "
+        "difference, B less A, with a 95% interval.",
+    )
+    _add_compare_options(compare.add_argument)
+    _add_label_options(compare.add_argument_group("YOLO, VOC and DOTA labels").add_argument)
+    _add_scoring_options(compare.add_argument_group("scoring").add_argument)
     _add_predict_options(commands.add_parser("predict", help="write a model's detections as COCO results").add_argument)
     _add_graph_options(commands.add_parser("graph", help="write the metric's graphs for TensorBoard").add_argument)
 
     arguments = parser.parse_args(words)
     if arguments.command == "evaluate" and (mistake := _mistake(arguments)):
         evaluate.error(mistake)
+    if arguments.command == "compare" and arguments.images is not None and arguments.report is None:
+        compare.error("--images needs --report")
     return arguments
 
 
@@ -156,12 +164,35 @@ def _add_scoring_options(add: Callable[..., Any]) -> None:
 def _add_output_options(add: Callable[..., Any]) -> None:
     add("--json", action="store_true", help="print the summary, the classes and any notes as one JSON object")
     add("--per-class", action="store_true", help="also print a table of the classes, and the best F1")
+    add("--errors", action="store_true", help="also print the six kinds of error, and the AP50 that each one costs")
+    add("--calibration", action="store_true", help="also print how well the scores match precision")
+    add("--interval", action="store_true", help="also print a 95%% interval for each figure")
+    _add_draw_options(add, "; 0 leaves them out of --report and --save-json", least=0)
     add("--report", metavar="OUT.html", help="write one self-contained page; with --images, it has pictures")
     add("--save-json", metavar="OUT.json", help="write the figures and all analyses")
     add("--save-csv", metavar="OUT.csv", help="write a row for each class")
     add("--save-image-csv", metavar="OUT.csv", help="write a row for each image")
+    add("--save-matches", metavar="OUT.csv", help="write a row for each detection and each missed object")
     add("--logdir", metavar="DIR", help="log the figures and curves for TensorBoard")
     add("--step", type=_whole_number(0), default=0, metavar="N", help="the step to log them at (default: 0)")
+
+
+def _add_compare_options(add: Callable[..., Any]) -> None:
+    add("ground_truth", metavar="GROUND_TRUTH", help=_GROUND_TRUTH)
+    add("results_a", metavar="RESULTS_A", help=f"those to beat: {_RESULTS}")
+    add("results_b", metavar="RESULTS_B", help="the new ones")
+    add("--fail-if-worse", action="store_true", help="exit with status 3 if B is clearly worse than A")
+    _add_draw_options(add, "", least=1)
+    add("--json", action="store_true", help="print the comparison as one JSON object")
+    add("--save-json", metavar="OUT.json", help="write that object")
+    add("--report", metavar="OUT.html", help="write one self-contained page")
+    add("--images", metavar="DIR", help="for the page's pictures, the folder that each file_name starts from")
+
+
+def _add_draw_options(add: Callable[..., Any], remark: str, least: int) -> None:
+    meaning = f"of the images, for the intervals (default: 1000){remark}"
+    add("--resamples", type=_whole_number(least), default=1000, metavar="N", help=meaning)
+    add("--seed", type=_whole_number(0), default=0, metavar="N", help="of the resamples (default: 0)")
 
 
 def _add_predict_options(add: Callable[..., Any]) -> None:
@@ -221,6 +252,8 @@ def _mistake(arguments: argparse.Namespace) -> str | None:
     """What is wrong with a combination of `evaluate`'s options, if anything."""
     if (arguments.detections is None) == (arguments.model is None):
         return "give either DETECTIONS, or --model with --images"
+    if arguments.interval and not arguments.resamples:
+        return "--interval needs --resamples above 0"
     if arguments.model is not None:
         if arguments.images is None and not arguments.ground_truth.lower().endswith((".yaml", ".yml")):
             return "--model needs --images"

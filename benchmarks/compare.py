@@ -21,6 +21,8 @@ SECTIONS = {
     "other_rules": "other_rules",
     "from_files": "files",
     "command_and_report": "files",
+    "analyses_against_hotcoco": "analyses",
+    "each_analysis": "analyses",
     "label_folders": "label_files",
     "interfaces": "interfaces",
     "start_up": "limits",

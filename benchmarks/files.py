@@ -53,13 +53,13 @@ def command_and_report(seed: int, rounds: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
             paths = _write(Path(folder), *_boxes(name, seed))
             runs = {
-                "all": functools.partial(_all_analyses, *paths),
+                "all": functools.partial(_counted, *paths),
                 "summary": functools.partial(_summary, *paths, "bbox"),
             }
             with mock.patch.object(warming, "EAGER_BATCHES", 0):
                 whole, summary = (timing.seconds for timing in race(runs, min(rounds, 3)).values())
             row(
-                f"Every analysis of the report, `{name}`",
+                f"Counts, curves and confusions, `{name}`",
                 f"{whole:.3g} s",
                 f"the summary alone: {summary:.3g} s",
                 f"{whole / summary:.2f}x as long",
@@ -88,9 +88,10 @@ def _summary(truth: Path, detections: Path, iou_type: str) -> list[float]:
     return list(kcm.evaluate(truth, detections, iou_type).summary.values())
 
 
-def _all_analyses(truth: Path, detections: Path) -> list[float]:
+def _counted(truth: Path, detections: Path) -> list[float]:
     report = kcm.evaluate(truth, detections)
-    report.to_dict(full=True)  # per-class figures, counts, best F1, curves, the confusion matrix and the worst images
+    assert report.best_f1_per_class() and report.confusion_matrix() and report.worst_images()
+    assert report.counts_per_class() and [report.curve(row["id"]) for row in report.per_class]
     assert report.precision.shape == report.scores.shape
     return list(report.summary.values())
 

@@ -3,12 +3,14 @@
 from keras_coco_metrics import data
 from keras_coco_metrics.evaluation.callback import COCOEvaluationCallback
 from keras_coco_metrics.evaluation.cocoeval import COCOeval
+from keras_coco_metrics.evaluation.comparing import compare
 from keras_coco_metrics.evaluation.from_files import evaluate
 from keras_coco_metrics.evaluation.from_models import evaluate_model, predict
 from keras_coco_metrics.evaluation.predictor import leave_gpus_to_the_backend
 from keras_coco_metrics.graphs import write_graphs
 from keras_coco_metrics.metrics.coco import COCOMeanAveragePrecision, COCOMetrics, COCORecall
 from keras_coco_metrics.metrics.scored_model import ScoredModel
+from keras_coco_metrics.reporting.comparison import Comparison
 from keras_coco_metrics.reporting.report import Report
 
 __all__ = [
@@ -17,8 +19,10 @@ __all__ = [
     "COCOMetrics",
     "COCORecall",
     "COCOeval",
+    "Comparison",
     "Report",
     "ScoredModel",
+    "compare",
     "data",
     "evaluate",
     "evaluate_model",

@@ -1,44 +1,50 @@
 """What the command does with the options that `keras_coco_metrics_launcher` has read."""
 
-import inspect
 import os
 from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from keras_coco_metrics.cli import destinations
 from keras_coco_metrics.cli.console import tell
-from keras_coco_metrics.evaluation.from_files import evaluate
+from keras_coco_metrics.evaluation.comparing import compare
+from keras_coco_metrics.evaluation.from_files import evaluate_each
 from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.yolo.description import is_description
 from keras_coco_metrics.metrics.coco import COCOMetrics
-from keras_coco_metrics.reporting import export, text
+from keras_coco_metrics.reporting import bootstrap, export, text
 from keras_coco_metrics.reporting.report import Report
 
 CLOSED_PIPE = 141  # what a shell reports for a program that a closed pipe has ended
+CLEARLY_WORSE = 3  # 1 is for errors, and 2 for a mistake in the options
 
 
 def run(arguments: Namespace) -> int:
     """Runs a command and gives its exit status."""
     try:
-        if arguments.command == "graph":
-            _write_graphs(arguments)
-        else:
+        commands: dict[str, Callable[[Namespace], int | None]]
+        commands = {"evaluate": _evaluate, "compare": _compare, "predict": _predict, "graph": _write_graphs}
+        if arguments.command != "graph":
             _check_paths(arguments)
-            evaluate_input = _evaluate_files if arguments.model is None else _evaluate_model
-            (_predict if arguments.command == "predict" else evaluate_input)(arguments)
+        status = commands[arguments.command](arguments) or 0
         print(end="", flush=True)
     except BrokenPipeError:
         return CLOSED_PIPE
     except (ValueError, OSError, MemoryError, tf.errors.OpError) as error:
         tell(f"keras-coco-metrics: error: {_reason(error)}")
         return 1
-    return 0
+    return status
+
+
+def _evaluate(arguments: Namespace) -> None:
+    (_evaluate_files if arguments.model is None else _evaluate_model)(arguments)
 
 
 def _evaluate_files(arguments: Namespace) -> None:
     # Each argument of `evaluate` has an option of the same name.
-    report = evaluate(**{name: getattr(arguments, name) for name in inspect.signature(evaluate).parameters})
+    (report,) = evaluate_each(arguments.ground_truth, [arguments.detections], vars(arguments))
     try:
         _save(report, arguments)
     finally:  # a full disk must not cost the figures, nor a closed pipe the files
@@ -55,6 +61,21 @@ def _evaluate_model(arguments: Namespace) -> None:
             save_detections(arguments.save_detections)
     finally:
         _show(report, arguments)
+
+
+def _compare(arguments: Namespace) -> int:
+    a, b = evaluate_each(arguments.ground_truth, [arguments.results_a, arguments.results_b], vars(arguments))
+    comparison = compare(a, b, arguments.resamples, arguments.seed)
+    try:
+        if arguments.report is not None:
+            comparison.save_html(arguments.report, arguments.images)
+        if arguments.save_json is not None:
+            comparison.save_json(arguments.save_json)
+    finally:
+        print(export.to_json(comparison.to_dict()).rstrip() if arguments.json else comparison, flush=True)
+        for note in comparison.notes:
+            tell(f"Note: {note}")
+    return CLEARLY_WORSE if arguments.fail_if_worse and comparison.winner == "a" else 0
 
 
 def _predict(arguments: Namespace) -> None:
@@ -82,8 +103,8 @@ def _check_paths(arguments: Namespace) -> None:
 
     if arguments.images is not None and not tf.io.gfile.isdir(arguments.images):
         raise ValueError(f"--images {arguments.images}: is not a folder.")
-    outputs = given("report", "save_json", "save_csv", "save_image_csv", "save_detections", "output")
-    inputs = list(given("ground_truth", "detections", "split").values())
+    outputs = given("report", "save_json", "save_csv", "save_image_csv", "save_matches", "save_detections", "output")
+    inputs = list(given("ground_truth", "detections", "results_a", "results_b", "split").values())
     if arguments.command == "predict" and (arguments.images is not None or is_description(arguments.source)):
         inputs.append(arguments.source)  # not a folder of images, which may well hold the results too
     if not any(path.lower().endswith((".txt", ".xml")) for path in outputs.values()):
@@ -92,32 +113,48 @@ def _check_paths(arguments: Namespace) -> None:
         inputs += [os.path.dirname(path) or "." for path in inputs if is_description(path)]
     inputs += given("model").values()
     destinations.check_files(outputs, inputs=inputs)
+    if getattr(arguments, "resamples", 0):
+        bootstrap.check_draws(arguments.resamples, arguments.seed)
     if given("logdir"):
         destinations.check_folder("--logdir", arguments.logdir)
 
 
 def _save(report: Report, arguments: Namespace) -> None:
     if arguments.report is not None:
-        report.save_html(arguments.report, arguments.images)
+        report.save_html(arguments.report, arguments.images, arguments.resamples, arguments.seed)
     if arguments.save_json is not None:
-        report.save_json(arguments.save_json)
+        report.save_json(arguments.save_json, True, arguments.resamples, arguments.seed)
     if arguments.save_csv is not None:
         report.save_csv(arguments.save_csv)
     if arguments.save_image_csv is not None:
         report.save_csv(arguments.save_image_csv, per="image")
+    if arguments.save_matches is not None:
+        report.save_csv(arguments.save_matches, per="match")
     if arguments.logdir is not None:
         report.write_tensorboard(arguments.logdir, arguments.step)
 
 
 def _show(report: Report, arguments: Namespace) -> None:
-    if arguments.json:
-        print(export.to_json(report.to_dict()), end="", flush=True)
-    elif arguments.per_class:
-        print(report.summary_text(), report.class_table(), f" {text.best_f1_line(report)}", sep="\n\n", flush=True)
-    else:
-        print(report.summary_text(), flush=True)
-    for note in report.notes:
-        tell(f"Note: {note}")
+    draws, document = (arguments.resamples, arguments.seed), report.to_dict()
+    analyses: dict[str, tuple[Callable[[], str], Callable[[], Any]]] = {
+        "errors": (lambda: text.error_table(report), lambda: export.errors_document(report)),
+        "interval": (lambda: text.interval_table(report, *draws), lambda: export.interval_document(report, *draws)),
+        "calibration": (lambda: text.calibration_table(report), lambda: report.calibration().to_dict()),
+    }
+    if not arguments.json:
+        classes = [report.class_table(), f" {text.best_f1_line(report)}"] if arguments.per_class else []
+        print(report.summary_text(), *classes, sep="\n\n", flush=True)
+    try:
+        for name, (as_text, as_document) in analyses.items():
+            if getattr(arguments, name) and arguments.json:
+                document[name] = as_document()
+            elif getattr(arguments, name):
+                print(f"\n{as_text()}", flush=True)
+    finally:  # scores that cannot be calibrated must not cost the rest
+        if arguments.json:
+            print(export.to_json(document), end="", flush=True)
+        for note in report.notes:
+            tell(f"Note: {note}")
 
 
 def _reason(error: Exception) -> str:

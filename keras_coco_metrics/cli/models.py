@@ -20,21 +20,19 @@ from keras_coco_metrics.data.label_folders import with_images_in
 from keras_coco_metrics.evaluation import saved_models
 from keras_coco_metrics.evaluation.from_models import run_model
 from keras_coco_metrics.evaluation.inference import Conventions
-from keras_coco_metrics.evaluation.scoring import score_selection, settings_for
+from keras_coco_metrics.evaluation.scoring import SETTINGS, score_selection, settings_for, with_inputs
 from keras_coco_metrics.formats import folders, ids
 from keras_coco_metrics.formats.coco.output import write_detections
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.readers import read_ground_truth
 from keras_coco_metrics.reporting.report import Report
 
-_SETTINGS = ("rules", "iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
-
 
 def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
     """The report, and a function that saves the detections behind it."""
     notes: list[str] = []
     truth = _read(arguments.ground_truth, arguments, arguments.iou_type, notes=notes)
-    settings = settings_for(truth, **{name: getattr(arguments, name) for name in _SETTINGS})
+    settings = settings_for(truth, **{name: getattr(arguments, name) for name in SETTINGS})
     chosen = {"image_ids": arguments.image_ids, "category_ids": arguments.category_ids}
 
     def load(**options: Any) -> DetectionDataset:
@@ -45,6 +43,8 @@ def evaluate(arguments: Namespace) -> tuple[Report, Callable[[str], None]]:
     dataset, found = _run(arguments, load, settings, notes)
     found = dataclasses.replace(found, image=ids.positions(dataset.image_ids, truth.images.ids)[found.image])
     report = score_selection(truth, found, settings, notes, **chosen, class_agnostic=arguments.class_agnostic)
+    inputs = {"Ground truth": arguments.ground_truth, "Model": arguments.model}
+    report = with_inputs(report, inputs, apply_exif=dataset.apply_exif)
     return report, lambda path: write_detections(path, truth, found)
 
 

@@ -12,12 +12,10 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.lanes import WORD, ResultTables
 from keras_coco_metrics.core.shapes import Shapes, ascending_order, flat, pick
-from keras_coco_metrics.core.tally import ImageRows, MatchRows, Tally
-
-# Gives `[C]` labels and their `[C, L]` average precision. A class that is not listed has 0.
-Integrator: TypeAlias = Callable[[Tally, ResultTables, Shapes], tuple[tf.Tensor, tf.Tensor]]
+from keras_coco_metrics.core.tally import ImageRows, MatchRows, Tally, Totals
 
 FLOAT32_SPARE_BITS = 29  # the low bits of a float64 that are zero if it came from a narrower type
+SPARED = 2**32
 
 
 class Matches(NamedTuple):
@@ -29,6 +27,7 @@ class Matches(NamedTuple):
     hit: tf.Tensor  # [W, matches] int64: the lanes where it is a true positive
     spared: tf.Tensor  # [W, matches] int64: the lanes where it is in range, yet no false positive
     seen: tf.Tensor  # [A, matches] float64: the class's detections in each area range, up to and including this one
+    ahead: tf.Tensor  # [detections] int32: for each logged detection, the matches that come before it
 
 
 class Hits(NamedTuple):
@@ -38,29 +37,40 @@ class Hits(NamedTuple):
     slot: tf.Tensor  # [points] int32: that of the match
     precision: tf.Tensor  # [points] float64
     is_hit: tf.Tensor  # [points] int32: 0 for a match that is only spared, which is no point
+    added: tf.Tensor  # [points] int32: the class's hits since its last point
     number: tf.Tensor  # [points] int32: the class's hits so far
     area: tf.Tensor  # []: the lane's area range
 
 
-def mean_at_recall_thresholds(tally: Tally, tables: ResultTables, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
+class LaneCurves(NamedTuple):
+    """The precision-recall curves of C classes in every lane."""
+
+    objects: tf.Tensor  # [C, A] int64
+    places: tf.Tensor  # [rows] int32, ascending: each class's slot, at least once for each hit that it has in a lane
+    stack: Callable[[Callable[[Hits], tf.Tensor]], tf.Tensor]  # what a function makes of each lane's points
+
+
+# Gives `[C, L]` average precision.
+Integrator: TypeAlias = Callable[[LaneCurves, ResultTables, Shapes], tf.Tensor]
+
+
+def mean_at_recall_thresholds(curves: LaneCurves, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
     """COCO's average precision: the mean of the best precision at or beyond each recall threshold."""
-    matches = sort_matches(tally, tables, shapes)
-    precision = best_beyond_each_recall(lambda hits: hits.precision, 0.0, matches, tally, tables, shapes)
-    return matches.labels, tf.transpose(tf.reduce_mean(precision, axis=0))
+    precision = best_beyond_each_recall(lambda hits: hits.precision, 0.0, curves, tables, shapes)
+    return tf.transpose(tf.reduce_mean(precision, axis=0))
 
 
-def area_under_envelope(tally: Tally, tables: ResultTables, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:
+def area_under_envelope(curves: LaneCurves, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
     """Pascal VOC's since 2010: each hit adds its step in recall, times the best precision at or beyond it."""
-    matches = sort_matches(tally, tables, shapes)
-    objects = tf.cast(tf.maximum(pick(tally.totals.objects, matches.labels), 1), tf.float64)
+    objects = tf.cast(tf.maximum(curves.objects, 1), tf.float64)
 
     def area(hits: Hits) -> tf.Tensor:
-        slot, weight = hits.slot, tf.cast(hits.is_hit, tf.float64)
-        envelope = _best_from_here_on(tf.math.multiply_no_nan(hits.precision, weight), slot)
-        sums = tf.math.unsorted_segment_sum(envelope * weight, slot, tf.size(matches.labels))
+        slot, step = hits.slot, tf.cast(hits.added, tf.float64)
+        envelope = _best_from_here_on(tf.math.multiply_no_nan(hits.precision, tf.cast(hits.is_hit, tf.float64)), slot)
+        sums = tf.math.unsorted_segment_sum(envelope * step, slot, tf.shape(objects)[0])
         return sums / tf.gather(objects, hits.area, axis=1)
 
-    return matches.labels, tf.transpose(_for_each_lane(area, matches, tally, shapes))
+    return tf.transpose(curves.stack(area))
 
 
 def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
@@ -79,7 +89,8 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
     with tf.name_scope("count_between_matches"):
         # Each class has one gap that ends at each of its matches, and one more for what follows the last.
         gaps = tf.size(row) + classes
-        per_gap = shapes.count(shapes.search(pick(key, row), key) * buckets + tag, gaps * buckets)
+        ahead = shapes.search(pick(key, row), key)
+        per_gap = shapes.count(ahead * buckets + tag, gaps * buckets)
         per_gap = tf.matmul(tables.in_range, tf.cast(tf.reshape(per_gap, [gaps, buckets]), tf.float64), True, True)
         running = tf.pad(tf.cumsum(per_gap, axis=1), [[0, 0], [1, 0]])
         first_gap = shapes.search(label, tf.range(classes)) + tf.range(classes)
@@ -87,30 +98,25 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
         seen = tf.gather(running, own_gap + 1, axis=1) - tf.gather(running, pick(first_gap, label), axis=1)
 
     hit, spared = (tf.transpose(pick(lanes, order)) for lanes in (logged.hit, logged.spared))
-    return Matches(row, labels, slot, hit, spared, seen)
+    return Matches(row, labels, slot, hit, spared, seen, ahead)
 
 
 def best_beyond_each_recall(
-    value_of: Callable[[Hits], tf.Tensor],
-    floor: float,
-    matches: Matches,
-    tally: Tally,
-    tables: ResultTables,
-    shapes: Shapes,
+    value_of: Callable[[Hits], tf.Tensor], floor: float, curves: LaneCurves, tables: ResultTables, shapes: Shapes
 ) -> tf.Tensor:
     """`[R, L, C]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
-    classes, recalls = tf.size(matches.labels), tf.size(tables.recall_thresholds)
-    first_match = shapes.search(matches.slot, tf.range(classes))
-    cells = flat(_cell_of_nth_hit(matches, first_match, tally, tables, shapes))
+    classes, recalls = tf.shape(curves.objects)[0], tf.size(tables.recall_thresholds)
+    first_place = shapes.search(curves.places, tf.range(classes))
+    cells = flat(_cell_of_nth_hit(curves, first_place, tables, shapes))
 
     def peaks_in_cells(hits: Hits) -> tf.Tensor:
         # The cell is negative, and so left out, for all but hits.
-        first = pick(first_match + hits.area * tf.size(matches.row), hits.slot)
+        first = pick(first_place + hits.area * tf.size(curves.places), hits.slot)
         cell, value = (pick(cells, first + hits.number - hits.is_hit) + 1) * hits.is_hit - 1, value_of(hits)
         peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
         return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
 
-    peaks = _for_each_lane(peaks_in_cells, matches, tally, shapes)
+    peaks = curves.stack(peaks_in_cells)
     with tf.name_scope("envelope"):
         start = tf.fill(tf.shape(peaks[:, 0]), tf.constant(floor, tf.float64))
         return tf.scan(
@@ -118,11 +124,36 @@ def best_beyond_each_recall(
         )
 
 
-def _for_each_lane(function: Callable[[Hits], tf.Tensor], matches: Matches, tally: Tally, shapes: Shapes) -> tf.Tensor:
-    """Stacks what `function` makes of each lane's curves."""
-    lanes, areas = tf.shape(tally.totals.found)[1], tf.shape(tally.totals.objects)[1]
+def curves_of(matches: Matches, totals: Totals, shapes: Shapes) -> LaneCurves:
+    """Those of the classes in `matches.labels`."""
     all_classes, seen = tf.range(tf.size(matches.labels)), flat(matches.seen)
-    involved, words = matches.hit | matches.spared, matches.hit.shape[0]
+
+    def points(lane: LaneRows) -> Hits:
+        running = tf.cumsum(lane.counts)
+        running -= pick(pick(tf.pad(running, [[1, 0]]), shapes.search(lane.slot, all_classes)), lane.slot)
+        number, precision = hits_and_precision(running, pick(seen, lane.match + lane.area * tf.size(matches.row)))
+        is_hit = tf.cast(lane.counts, tf.int32)
+        return Hits(lane.match, lane.slot, precision, is_hit, is_hit, number, lane.area)
+
+    def stack(function: Callable[[Hits], tf.Tensor]) -> tf.Tensor:
+        return for_each_lane(lambda lane: function(points(lane)), matches, tf.shape(totals.found)[1], shapes)
+
+    return LaneCurves(pick(totals.objects, matches.labels), matches.slot, stack)
+
+
+class LaneRows(NamedTuple):
+    """The matches that are a hit, or are spared, in one lane."""
+
+    match: tf.Tensor  # [rows] int32: row of `Matches`
+    slot: tf.Tensor  # [rows] int32
+    counts: tf.Tensor  # [rows] int64: 1 for a hit, plus `SPARED`. Running sums are slow, so one carries both
+    area: tf.Tensor  # []: the lane's area range
+
+
+def for_each_lane(
+    function: Callable[[LaneRows], tf.Tensor], matches: Matches, lanes: tf.Tensor, shapes: Shapes
+) -> tf.Tensor:
+    areas, involved, words = tf.shape(matches.seen)[0], matches.hit | matches.spared, matches.hit.shape[0]
 
     def one_lane(lane: tf.Tensor) -> tf.Tensor:
         area, bit = lane // (lanes // areas), tf.cast(lane % WORD, tf.int64)
@@ -131,21 +162,20 @@ def _for_each_lane(function: Callable[[Hits], tf.Tensor], matches: Matches, tall
             return tf.squeeze(lanes, 0) if words == 1 else tf.gather(lanes, lane // WORD)
 
         match = shapes.rows_that_matter(word(involved) & tf.bitwise.left_shift(tf.constant(1, tf.int64), bit))
-        slot = pick(matches.slot, match)
         hit, spared = (
             tf.bitwise.right_shift(pick(word(lanes), match), bit) & 1 for lanes in (matches.hit, matches.spared)
         )
-
-        # Running sums are slow, so one int64 sum carries both counts. Each class starts again from 0.
-        running = tf.cumsum(hit + spared * 2**32)
-        running -= pick(pick(tf.pad(running, [[1, 0]]), shapes.search(slot, all_classes)), slot)
-        hits = tf.cast(running, tf.int32)
-        true, not_false = tf.cast(hits, tf.float64), tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
-        false = pick(seen, match + area * tf.size(matches.row)) - not_false
-        return function(Hits(match, slot, true / (false + true + np.spacing(1)), tf.cast(hit, tf.int32), hits, area))
+        return function(LaneRows(match, pick(matches.slot, match), hit + spared * SPARED, area))
 
     with tf.name_scope("curves"):
         return tf.map_fn(one_lane, tf.range(lanes), fn_output_signature=tf.float64)
+
+
+def hits_and_precision(running: tf.Tensor, seen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """From a class's sums so far: of `LaneRows.counts`, and of its detections in the lane's area range."""
+    hits = tf.cast(running, tf.int32)
+    true, false = tf.cast(hits, tf.float64), seen - tf.cast(tf.bitwise.right_shift(running, 32), tf.float64)
+    return hits, true / (false + true + np.spacing(1))
 
 
 def _best_from_here_on(values: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
@@ -159,17 +189,15 @@ def _best_from_here_on(values: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
     return tf.while_loop(lambda _, reach: reach < tf.size(rows), further, (values, 1))[0]
 
 
-def _cell_of_nth_hit(
-    matches: Matches, first_match: tf.Tensor, tally: Tally, tables: ResultTables, shapes: Shapes
-) -> tf.Tensor:
-    """`[A, matches]`: in the place of a class's nth match, the last recall threshold that n hits reach, and the class.
+def _cell_of_nth_hit(curves: LaneCurves, first_place: tf.Tensor, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
+    """`[A, places]`: in a class's nth place, the last recall threshold that n hits reach, and the class.
 
     As one index into `[R, C]`. It is negative where they reach none.
     """
-    objects = tf.transpose(tf.cast(pick(pick(tally.totals.objects, matches.labels), matches.slot), tf.float64))
-    hits = tf.cast(tf.range(1, tf.size(matches.row) + 1) - pick(first_match, matches.slot), tf.float64)
+    objects = tf.transpose(tf.cast(pick(curves.objects, curves.places), tf.float64))
+    hits = tf.cast(tf.range(1, tf.size(curves.places) + 1) - pick(first_place, curves.places), tf.float64)
     reached = shapes.search(tables.recall_thresholds, flat(hits / objects), "right") - 1
-    return tf.reshape(reached, tf.shape(objects)) * tf.size(matches.labels) + matches.slot
+    return tf.reshape(reached, tf.shape(objects)) * tf.size(first_place) + curves.places
 
 
 def sort_key(tally: Tally, label: tf.Tensor, match_rows: tf.Tensor, shapes: Shapes) -> tf.Tensor:

@@ -72,7 +72,7 @@ def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shap
     with tf.name_scope("match"):
         bucket = object_buckets(objects, tables)
         counted = pick(tables.lanes_in_range, bucket)
-        matched = match(batch, detections, Targets.of(objects, counted), tables, rules, options.loop, shapes)
+        matched = match(batch, detections, Targets.of(objects.reusable, counted), tables, rules, options.loop, shapes)
     with tf.name_scope("tally"):
         packed, match_count = shapes.pack(any_lane(matched.progress.taken))
         rows, taken, hits = (

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.accumulate import Hits, best_beyond_each_recall, sort_matches
+from keras_coco_metrics.core.accumulate import Hits, best_beyond_each_recall, curves_of, sort_matches
 from keras_coco_metrics.core.lanes import WORD, ResultTables
 from keras_coco_metrics.core.ranking import as_float, ranks_within
 from keras_coco_metrics.core.rules import Rules
-from keras_coco_metrics.core.shapes import DYNAMIC, true_rows
+from keras_coco_metrics.core.shapes import DYNAMIC, run_numbers, true_rows
 from keras_coco_metrics.core.tally import DETECTIONS, MATCHES, ImageRows, MatchRows, Tally
 from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
 
@@ -25,8 +25,8 @@ class Logged(NamedTuple):
 def logged(tally: Tally, tables: ResultTables) -> Logged:
     per_image = ImageRows.of(tally.logs["images"]).detections
     tag, buckets = tf.cast(tally.logs["tags"], tf.int32), tf.shape(tables.in_range)[0]
-    image = tf.searchsorted(tf.cumsum(per_image), tf.range(tf.size(tag, tf.int64)), side="right")
-    return Logged(image, tag // buckets, tag % buckets, as_float(tally.logs["scores"]))
+    label = tag // buckets
+    return Logged(run_numbers(per_image), label, tag - label * buckets, as_float(tally.logs["scores"]))
 
 
 def outcomes(tally: Tally, detections: Logged, tables: ResultTables, lane: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -85,7 +85,7 @@ def _curves(tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
         def zero_if_none(best: tf.Tensor) -> tf.Tensor:
             return tf.where(best == tf.float64.min, tf.constant(0, tf.float64), best)
 
-        best = best_beyond_each_recall(both, tf.float64.min, matches, tally, tables, DYNAMIC)
+        best = best_beyond_each_recall(both, tf.float64.min, curves_of(matches, tally.totals, DYNAMIC), tables, DYNAMIC)
         label = tf.cast(tally.logs["tags"], tf.int32) // tf.shape(tables.in_range)[0]
         first = tf.math.unsorted_segment_max(score, label, tf.shape(tally.totals.objects)[0])
         return [matches.labels, *tf.unstack(zero_if_none(best), 2, axis=3), zero_if_none(first)]

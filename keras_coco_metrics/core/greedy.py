@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.batch import Objects
 from keras_coco_metrics.core.lanes import any_lane
 from keras_coco_metrics.core.shapes import Shapes, pick
 
@@ -29,9 +28,9 @@ class Targets(NamedTuple):
     stamp: tf.Tensor  # what its match records in `Progress.stamps`, within the lanes won
 
     @classmethod
-    def of(cls, objects: Objects, counted: tf.Tensor) -> "Targets":
+    def of(cls, reusable: tf.Tensor, counted: tf.Tensor) -> "Targets":
         """With stamps that tell the lanes in which a match is a hit."""
-        return cls(counted, tf.cast(objects.reusable[:, None], tf.int64) - 1, stamp=counted)
+        return cls(counted, tf.cast(reusable[:, None], tf.int64) - 1, stamp=counted)
 
 
 class Candidates(NamedTuple):

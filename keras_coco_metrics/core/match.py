@@ -9,7 +9,8 @@ import tensorflow as tf
 from keras_coco_metrics.core.batch import Batch, Objects
 from keras_coco_metrics.core.greedy import Candidates, Progress, Targets
 from keras_coco_metrics.core.lanes import MatchTables, count_reached
-from keras_coco_metrics.core.pairs import Pairs, Search, coarse, fold_buffers, pairs_in_window
+from keras_coco_metrics.core.overlap import Reach
+from keras_coco_metrics.core.pairs import Pairs, Search, coarse, each_bound, fold_buffers, pairs_in_window
 from keras_coco_metrics.core.piles import fold_loads
 from keras_coco_metrics.core.plan import Loop, plan_steps
 from keras_coco_metrics.core.ranking import Ranked
@@ -28,7 +29,8 @@ def match(
     batch: Batch, detections: Ranked, targets: Targets, tables: MatchTables, rules: Rules, loop: Loop, shapes: Shapes
 ) -> Matched:
     with tf.name_scope("plan"):
-        search, source = _search(batch, detections, tables), flat(detections.source)
+        search = search_among(batch, detections, batch.overlap.reach(tables.thresholds[0]))
+        source = flat(detections.source)
         plan = plan_steps(batch, tf.shape(detections.label)[1], tables, loop, shapes)
         # Static shapes keep a row for every detection. Dynamic ones start with none, and a size that is known
         # only at run time lets the loop add to them.
@@ -97,10 +99,9 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.to_graph(function, recursive=False)
 
 
-def _search(batch: Batch, detections: Ranked, tables: MatchTables) -> Search:
-    reach = [(coarse(low), coarse(high)) for low, high in batch.overlap.reach(tables.thresholds[0])]
+def search_among(batch: Batch, detections: Ranked, reach: Reach) -> Search:
     label = tf.where(detections.usable, detections.label, -1)
-    return Search(batch.objects.image, batch.objects.label, label, detections.centres, reach)
+    return Search(batch.objects.image, batch.objects.label, label, detections.centres, each_bound(coarse, reach))
 
 
 def _unmatched(rows: tf.Tensor, used: tf.Tensor) -> Progress:

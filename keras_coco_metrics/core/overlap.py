@@ -8,9 +8,12 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 _CHUNK_BYTES = 2**21  # few enough for the processor's cache
+
+Reach = list[tuple[tf.Tensor | None, tf.Tensor | None]]  # lowest and highest, `[objects]`; None for no bound
 
 
 class Overlap(abc.ABC):
@@ -28,9 +31,27 @@ class Overlap(abc.ABC):
         """Numbers of about the size of pixel coordinates, for ruling out hopeless pairs cheaply. There may be none."""
         return []
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def reach(self, threshold: tf.Tensor) -> Reach:
         """For each of `centres`, the lowest and the highest that can overlap each object by `threshold`."""
         return []
+
+    def loose_reach(self, threshold: tf.Tensor) -> tuple[list[tf.Tensor], Reach]:
+        """Both of those, for a low `threshold`, at which other numbers may rule out more."""
+        return self.centres(), self.reach(threshold)
+
+
+def meeting_bounds(objects: list[tf.Tensor], covers: tf.Tensor, threshold: tf.Tensor) -> Reach:
+    """The `reach` for shapes that are told by their left, top, right and bottom, and the root of their area.
+
+    To overlap by t, the bounds must meet, and each area must be at least t of the other.
+    """
+    left, top, right, bottom, size = objects
+    margin, ratio = tf.where(threshold > 0, np.float64(0), np.inf), tf.sqrt(threshold) * (1 - 1e-6)
+    return [
+        *((None, far + margin) for far in (right, bottom)),
+        *((near - margin, None) for near in (left, top)),
+        (size * ratio * tf.cast(~covers, tf.float64), (size + 1e-30) / ratio),
+    ]
 
 
 def intersection_over_union(shared: tf.Tensor, truth: tf.Tensor, found: tf.Tensor, covers: tf.Tensor) -> tf.Tensor:

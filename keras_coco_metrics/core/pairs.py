@@ -6,11 +6,12 @@ Pairs are handed on in *loads*. A load holds all pairs of its detections, and be
 in a later load, so greedy matching gives the same result however the pairs are split.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
+from keras_coco_metrics.core.overlap import Reach
 from keras_coco_metrics.core.shapes import STATIC, pick, true_rows
 
 State = TypeVar("State")
@@ -19,6 +20,7 @@ State = TypeVar("State")
 PAIR_BUFFER = 1024
 # Otherwise, the combinations of object and detection that are tested at once: few enough for the processor's cache.
 BLOCK_TESTS = 2**18
+EAGER_BLOCK_TESTS = 2**21  # where each op also costs time in Python
 
 
 class Pairs(NamedTuple):
@@ -32,7 +34,7 @@ class Search(NamedTuple):
     object_label: tf.Tensor  # [objects] int32
     label: tf.Tensor  # [images, M] int32
     centres: list[tf.Tensor]  # [images, M] for each axis, from `coarse`
-    reach: list[tuple[tf.Tensor, tf.Tensor]]  # [objects] for each axis, likewise: the lowest and the highest centre
+    reach: Reach  # [objects] for each axis, likewise: the lowest and the highest centre
 
 
 def coarse(coordinates: tf.Tensor) -> tf.Tensor:
@@ -40,20 +42,34 @@ def coarse(coordinates: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(tf.cast(coordinates, tf.float32), tf.int16.min, tf.int16.max), tf.int16)
 
 
+def each_bound(function: Callable[[tf.Tensor], tf.Tensor], reach: Reach) -> Reach:
+    return tf.nest.map_structure(lambda bound: None if bound is None else function(bound), reach)
+
+
+def _within(near: tf.Tensor, centres: Iterable[tf.Tensor], reach: Reach) -> tf.Tensor:
+    for centre, (low, high) in zip(centres, reach, strict=True):
+        near = near if low is None else near & (low <= centre)
+        near = near if high is None else near & (centre <= high)
+    return near
+
+
 def pairs_in_window(search: Search, chosen: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> Pairs:
     """The candidate pairs of the `chosen` objects with the detections in columns `start` to `stop`."""
     objects, labels = true_rows(chosen), search.label[:, start:stop]
     image, centres = pick(search.image, objects), [centre[:, start:stop] for centre in search.centres]
-    wanted = tf.nest.map_structure(lambda column: pick(column, objects[:, None]), (search.object_label, search.reach))
-    size = BLOCK_TESTS // tf.maximum(tf.shape(labels)[1], 1) // 32 * 32 + 32  # slices there stay aligned, so are views
+    label, reach = (
+        pick(search.object_label, objects[:, None]),
+        each_bound(lambda end: pick(end, objects[:, None]), search.reach),
+    )
+    tests = EAGER_BLOCK_TESTS if tf.executing_eagerly() else BLOCK_TESTS
+    size = tests // tf.maximum(tf.shape(labels)[1], 1) // 32 * 32 + 32  # slices there stay aligned, so are views
 
     def in_block(block: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         first = block * size
-        own, (label, reach) = tf.nest.map_structure(lambda rows: rows[first : first + size], (image, wanted))
-        near = tf.gather(labels, own) == label
-        for centre, (low, high) in zip(centres, reach, strict=True):
-            centre = tf.gather(centre, own)
-            near &= (low <= centre) & (centre <= high)
+        rows = slice(first, first + size)
+        own = image[rows]
+        own_centres = (tf.gather(centre, own) for centre in centres)
+        near = _within(tf.gather(labels, own) == label[rows], own_centres, each_bound(lambda end: end[rows], reach))
         return block + 1, found.write(block, tf.cast(tf.where(near), tf.int32) + tf.stack([first, 0]))
 
     blocks = tf.size(objects) // size + 1
@@ -70,9 +86,8 @@ def fold_buffers(body: Callable[[Pairs, State], State], state: State, search: Se
     per_image = tf.size(chosen) // images
     grid = [images, 1, per_image]
     near = (search.label[:, :, None] == tf.reshape(search.object_label, grid)) & tf.reshape(chosen, grid)
-    for centre, reach in zip(search.centres, search.reach, strict=True):
-        low, high = (tf.reshape(end, grid) for end in reach)
-        near &= (low <= centre[..., None]) & (centre[..., None] <= high)
+    centres = (centre[..., None] for centre in search.centres)
+    near = _within(near, centres, each_bound(lambda end: tf.reshape(end, grid), search.reach))
     near = tf.reshape(near, [images * width, per_image])
     counts = tf.reduce_sum(tf.cast(near, tf.int32), axis=1)
     ends = tf.cumsum(counts)

@@ -66,6 +66,7 @@ LVIS_FIXED = replace(LVIS, name="lvis_fixed", title="LVIS fixed AP", cap_scope=C
 VOC = Rules(
     *("voc", "Pascal VOC", _only_ignored, greedy.settle_on_best_overlap, accumulate.area_under_envelope, _voc_figures),
     iou_types=("bbox", "segm", "rotated"),
+    crowd_name="difficult",
     iou_thresholds=(0.5,),
     area_names=("all",),
     only_cap=NO_CAP,

@@ -54,6 +54,7 @@ class Rules:
     figures: Callable[[Grid], tuple[Figure, ...]]  # the summary
     cap_scope: str = IMAGE_AND_CLASS
     federated: bool = False  # each image is labelled for only some classes, as in `federation.py`
+    crowd_name: str = "crowd"  # what an object with the crowd flag is called
     iou_types: tuple[str, ...] | None = None  # None for all
 
     # The settings that users can change. None leaves one to the geometry.

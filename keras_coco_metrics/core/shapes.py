@@ -99,6 +99,12 @@ def true_rows(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.squeeze(tf.where(mask), 1), tf.int32)
 
 
+def run_numbers(lengths: tf.Tensor) -> tf.Tensor:
+    """0, 1, 2 and so on as int32, each as often as its length says. `tf.repeat` takes several times as long."""
+    ends = tf.cumsum(tf.cast(lengths, tf.int32))
+    return tf.cumsum(DYNAMIC.count(ends, tf.reduce_sum(ends[-1:]) + 1))[:-1]
+
+
 def pick(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """`tf.gather` along the first axis, which on a CPU takes twice as long for short rows."""
     return tf.gather_nd(values, tf.expand_dims(rows, -1))

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_coco_metrics.core import class_cap
+from keras_coco_metrics.core.accumulate import curves_of, sort_matches
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.shapes import DYNAMIC, STATIC, Shapes
-from keras_coco_metrics.core.tally import LENGTH_OF, Tally
+from keras_coco_metrics.core.tally import LENGTH_OF, Tally, Totals
 from keras_coco_metrics.core.tracing import SharedFunction, any_size, on_cpu
 
 Sizes = Sequence[int | tf.Tensor]  # a number of rows for each kind of log, known when XLA compiles
@@ -46,23 +47,15 @@ def result(rules: Rules, tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
 
 
 def summarize(tally: Tally, tables: ResultTables, rules: Rules, sizes: Sequence[Sizes] | None = None) -> Summary:
-    """Under XLA, give the ascending `sizes` of log to compile for. The result is void beyond the largest.
-
-    The cost follows the classes that have objects or matches, so each step names the classes that it covers.
-    """
-
-    def by_figure(labels: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        """`[K, figures]`: the sums of the `values` that each figure averages."""
-        return tf.math.unsorted_segment_sum(tf.matmul(values, rows), labels, tf.shape(tally.totals.objects)[0])
+    """Under XLA, give the ascending `sizes` of log to compile for. The result is void beyond the largest."""
 
     def sums_of(tally: Tally, shapes: Shapes) -> tf.Tensor:
-        tally = class_cap.as_counted(tally, tables, rules, shapes)
-        labels = shapes.rows_that_matter(tf.reduce_any(tally.totals.objects > 0, axis=1))
-        recalls = tf.reshape(recall(tally, labels), [tf.size(labels), tf.shape(tables.recall_rows)[0]])
-        sums = by_figure(labels, recalls, tables.recall_rows)
-        if "scores" not in tally.logs:
-            return sums
-        return sums + by_figure(*rules.average_precision(tally, tables, shapes), tables.precision_rows)
+        tally, precision = class_cap.as_counted(tally, tables, rules, shapes), None
+        if "scores" in tally.logs:
+            matches = sort_matches(tally, tables, shapes)
+            curves = curves_of(matches, tally.totals, shapes)
+            precision = matches.labels, rules.average_precision(curves, tables, shapes)
+        return figure_sums(tally.totals, precision, tables, shapes)
 
     with tf.name_scope("accumulate"):
         if sizes is None:
@@ -75,24 +68,49 @@ def summarize(tally: Tally, tables: ResultTables, rules: Rules, sizes: Sequence[
             sums = tf.switch_case(tf.reduce_sum(tf.cast(too_small, tf.int32)), branches)
 
     with tf.name_scope("summarize"):
-        row_count = tf.reduce_sum(tables.recall_rows, axis=0) + tf.reduce_sum(tables.precision_rows, axis=0)
-        scored = tf.gather(tally.totals.objects > 0, tables.figure_areas, axis=1) & (row_count > 0)
-        if rules.federated:
-            of_kind = tf.pad(tally.totals.by_frequency, [[0, 0], [1, 0]], constant_values=1) > 0
-            scored &= tf.gather(of_kind, tables.figure_frequencies, axis=1)
-        scored, per_class = tf.transpose(scored), tf.transpose(tf.math.divide_no_nan(sums, row_count))
-        weight, missing = tf.cast(scored, tf.float64), tf.constant(-1, tf.float64)
-        mean = tf.reduce_sum(per_class * weight, axis=1) / tf.reduce_sum(weight, axis=1)
-        return Summary(tf.where(tf.reduce_any(scored, axis=1), mean, missing), tf.where(scored, per_class, missing))
+        per_class = class_figures(sums, tally.totals, tables, rules)
+        return Summary(mean_of_classes(per_class), per_class)
 
 
-def recall(tally: Tally, labels: tf.Tensor) -> tf.Tensor:
+def figure_sums(
+    totals: Totals, precision: tuple[tf.Tensor, tf.Tensor] | None, tables: ResultTables, shapes: Shapes
+) -> tf.Tensor:
+    """`[K, figures]`: the sums of what each figure averages. `precision` is `[C]` labels with their `[C, L]` AP.
+
+    The cost follows the classes that have objects or matches, so each step names the classes that it covers.
+    """
+
+    def by_figure(labels: tf.Tensor, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_sum(tf.matmul(values, rows), labels, tf.shape(totals.objects)[0])
+
+    labels = shapes.rows_that_matter(tf.reduce_any(totals.objects > 0, axis=1))
+    recalls = tf.reshape(recall(totals, labels), [tf.size(labels), tf.shape(tables.recall_rows)[0]])
+    sums = by_figure(labels, recalls, tables.recall_rows)
+    return sums if precision is None else sums + by_figure(*precision, tables.precision_rows)
+
+
+def class_figures(sums: tf.Tensor, totals: Totals, tables: ResultTables, rules: Rules) -> tf.Tensor:
+    """`[figures, K]`, -1 where a class has no part in a figure."""
+    row_count = tf.reduce_sum(tables.recall_rows, axis=0) + tf.reduce_sum(tables.precision_rows, axis=0)
+    scored = tf.gather(totals.objects > 0, tables.figure_areas, axis=1) & (row_count > 0)
+    if rules.federated:
+        of_kind = tf.pad(totals.by_frequency, [[0, 0], [1, 0]], constant_values=1) > 0
+        scored &= tf.gather(of_kind, tables.figure_frequencies, axis=1)
+    return tf.transpose(tf.where(scored, tf.math.divide_no_nan(sums, row_count), tf.constant(-1, tf.float64)))
+
+
+def mean_of_classes(per_class: tf.Tensor) -> tf.Tensor:
+    """Along the last axis, over the classes that have a part."""
+    weight = tf.cast(per_class >= 0, tf.float64)
+    count = tf.reduce_sum(weight, axis=-1)
+    return tf.where(count > 0, tf.reduce_sum(per_class * weight, axis=-1) / count, tf.constant(-1, tf.float64))
+
+
+def recall(totals: Totals, labels: tf.Tensor) -> tf.Tensor:
     """`[labels, caps, A, T]`, 0 where there are no objects."""
-    (classes, areas), (cells, lanes) = (
-        tf.unstack(tf.shape(part)) for part in (tally.totals.objects, tally.totals.found)
-    )
-    found = tf.gather(tf.reshape(tally.totals.found, [classes, cells // classes, areas, lanes // areas]), labels)
-    objects = tf.maximum(tf.gather(tally.totals.objects, labels), 1)[:, None, :, None]
+    (classes, areas), (cells, lanes) = (tf.unstack(tf.shape(part)) for part in (totals.objects, totals.found))
+    found = tf.gather(tf.reshape(totals.found, [classes, cells // classes, areas, lanes // areas]), labels)
+    objects = tf.maximum(tf.gather(totals.objects, labels), 1)[:, None, :, None]
     return tf.cast(tf.cumsum(found, axis=1), tf.float64) / tf.cast(objects, tf.float64)
 
 

@@ -42,6 +42,7 @@ class DetectionDataset(WrappedDataset):
         ground_truth: The columns of its images and objects as they were read, without what `select` left out.
             From TFDS, boxes are fractions of the image, sizes are 0, and an area that is not given is NaN.
         image_dir: The local folder that the file names start from. `None` for streams, TFDS and remote folders.
+        apply_exif: Whether photos are turned as their EXIF tags say. `None` if the annotated size decides.
     """
 
     def __init__(self, loader: Loader, options: Options) -> None:
@@ -54,6 +55,7 @@ class DetectionDataset(WrappedDataset):
         self.bounding_box_format = options.bounding_box_format
         self.ground_truth = truth
         self.image_dir = loader.image_set.image_dir
+        self.apply_exif = loader.image_set.apply_exif
         self._loader, self._batch_options = loader, options
         super().__init__(make_batches(loader, options))
         interrupts.listen()

@@ -10,8 +10,10 @@ import keras
 
 from keras_coco_metrics.core.settings import positive_integer
 from keras_coco_metrics.evaluation import ordering
-from keras_coco_metrics.evaluation.gathering import Sketches, own_dataset
+from keras_coco_metrics.evaluation.gathering import own_dataset
 from keras_coco_metrics.evaluation.predictor import predicted_format, prediction_function
+from keras_coco_metrics.evaluation.recording import Recorder
+from keras_coco_metrics.evaluation.scoring import with_inputs
 from keras_coco_metrics.evaluation.validation_data import RanDry, ValidationData
 from keras_coco_metrics.formats.writing import check_writable_folder
 from keras_coco_metrics.metrics import keras_internals, log_keys
@@ -81,7 +83,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         self._decode, self._log_dir, self._verbose = Decoder(decode), log_dir, verbose
         self._keys = [f"val_{key}" for key in self.metric.result_keys]
         self._predict: Callable[[Any], Any] | None = None
-        self._sketches: Sketches | None = None
+        self._recorder: Recorder | None = None
         self._others: list[keras.callbacks.Callback] = []
         self._fit: keras_internals.Fit | None = None
         self._epoch_logs: dict[str, float] | None = None  # another callback may ask for them before this one's turn
@@ -105,6 +107,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
             self._score(*self._data.first_batch())
         finally:
             self.metric.reset_state()
+            self._recorder = None
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         epoch_logs, self._epoch_logs = self._logs_of_epoch(epoch), None
@@ -130,11 +133,9 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         verbose = (self.params or {}).get("verbose", 1) if self._verbose is None else self._verbose
         progress = keras.utils.Progbar(self._data.length(), verbose=1 if verbose == "auto" else verbose)
         self.metric.reset_state()
-        self._sketches = None if self._dataset is None else Sketches(self._dataset, self.metric)
+        self._recorder = Recorder(self.metric, self._dataset)
         for batches, batch in enumerate(self._data.one_pass(), 1):
-            y_pred = self._score(*batch)
-            if self._sketches is not None:
-                self._sketches.add(batch[1], y_pred)
+            self._recorder.add(batch[1], self._score(*batch), batch[2])
             progress.update(batches, finalize=False)
         figures = {key: float(value) for key, value in dict(self.metric.result()).items()}
         progress.update(batches, list(zip(self._keys[:3], figures.values(), strict=False)), finalize=True)
@@ -142,8 +143,9 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
 
     def report(self) -> Report:
         """The full report on the latest evaluation."""
-        report = self.metric.report()
-        return report if self._sketches is None else self._sketches.drawn_into(report)
+        if self._recorder is None:
+            return self.metric.report()
+        return with_inputs(self._recorder.report(), {"Model": self.model})
 
     def _logs_of_epoch(self, epoch: int) -> dict[str, float]:
         if (epoch + 1) % self._every or not (self._fit is None or self._fit.validates(epoch)):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +17,15 @@ from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, Re
 BATCH_DETECTIONS = 2**19
 
 
+class Chunk(NamedTuple):
+    batch: Batch
+    object_rows: np.ndarray  # the row of the columns for each of the batch's
+    detection_rows: np.ndarray
+
+
 def chunks(
     truth: GroundTruth, detections: DetectionColumns, settings: Settings, min_overlap: float, across_classes: bool
-) -> Iterator[Batch]:
+) -> Iterator[Chunk]:
     """The images in id order. Mask overlaps are found only where they can reach `min_overlap`."""
     objects, images, geometry = truth.objects, len(truth.images.ids), settings.geometry
     geometry.check_files(objects, detections, truth.images.ids)
@@ -35,7 +42,7 @@ def chunks(
 
         roles = settings.rules.roles(tf.constant(objects.crowd[own]))
         area = detections.area[found.rows]
-        yield Batch(
+        batch = Batch(
             Objects(
                 tf.constant(objects.image[own] - first, tf.int32),
                 tf.constant(objects.label[own], tf.int32),
@@ -52,6 +59,7 @@ def chunks(
             geometry.overlap_in_files(rows, roles.covers),
             _federation(truth, own, first, last) if settings.rules.federated else None,
         )
+        yield Chunk(batch, own, found.rows)
 
 
 def _federation(truth: GroundTruth, objects: np.ndarray, first: int, last: int) -> Federation:

@@ -53,7 +53,7 @@ class _NotKept:
     def _refuse(self) -> NoReturn:
         raise AttributeError(
             f"kcm.COCOeval has no `{self._name}`, because it matches many images at once. After `evaluate()`, use "
-            "its `report`: `report.scene(image_id, iou)` gives the object that each detection of an image took."
+            "its `report`: `report.matches(iou)` gives the object that each detection took."
         )
 
 

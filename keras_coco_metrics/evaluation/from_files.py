@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from keras_coco_metrics.evaluation.scoring import score_selection, settings_for
+from keras_coco_metrics.evaluation.scoring import SETTINGS, score_selection, settings_for, with_inputs
 from keras_coco_metrics.formats.readers import read_detections, read_ground_truth, without_collector
 from keras_coco_metrics.reporting.report import Report
 
+_JOINING = ("ignore_unknown_images", "ignore_unknown_categories", "contiguous_classes", "class_offset")
 
-@without_collector()
+
 def evaluate(
     ground_truth: Any,
     detections: Any,
@@ -62,27 +63,23 @@ def evaluate(
         ValueError: A setting or a file is wrong. The message names the cause.
         OSError: A file cannot be read.
     """
-    notes: list[str] = []
-    truth = read_ground_truth(ground_truth, iou_type, split=split, class_names=class_names, notes=notes)
-    settings = settings_for(
-        truth,
-        rules,
-        iou_type=iou_type,
-        iou_thresholds=iou_thresholds,
-        recall_thresholds=recall_thresholds,
-        area_ranges=area_ranges,
-        max_detections=max_detections,
-        sigmas=sigmas,
-    )
-    found = read_detections(
-        detections,
-        truth,
-        iou_type,
-        ignore_unknown_images=ignore_unknown_images,
-        ignore_unknown_categories=ignore_unknown_categories,
-        contiguous_classes=contiguous_classes,
-        class_offset=class_offset,
-        notes=notes,
-    )
-    chosen = {"image_ids": image_ids, "category_ids": category_ids, "class_agnostic": class_agnostic}
-    return score_selection(truth, found, settings, notes, **chosen)
+    options = dict(locals())
+    return evaluate_each(options.pop("ground_truth"), [options.pop("detections")], options)[0]
+
+
+@without_collector()
+def evaluate_each(ground_truth: Any, results: Iterable[Any], options: Mapping[str, Any]) -> list[Report]:
+    """Reads the ground truth once. `options` has all the other arguments of `evaluate`."""
+
+    def some(names: Iterable[str]) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    truth_notes, iou_type, reports = list[str](), options["iou_type"], []
+    truth = read_ground_truth(ground_truth, iou_type, notes=truth_notes, **some(("split", "class_names")))
+    settings = settings_for(truth, **some(SETTINGS))
+    for detections in results:
+        notes = list(truth_notes)
+        found = read_detections(detections, truth, iou_type, notes=notes, **some(_JOINING))
+        report = score_selection(truth, found, settings, notes, **some(("image_ids", "category_ids", "class_agnostic")))
+        reports.append(with_inputs(report, {"Ground truth": ground_truth, "Detections": detections}))
+    return reports

@@ -12,7 +12,7 @@ from keras_coco_metrics.evaluation.callback import COCOEvaluationCallback
 from keras_coco_metrics.evaluation.gathering import own_dataset
 from keras_coco_metrics.evaluation.inference import Conventions, detect
 from keras_coco_metrics.evaluation.predictor import predicted_format, prediction_function
-from keras_coco_metrics.evaluation.scoring import score, settings_for
+from keras_coco_metrics.evaluation.scoring import score, settings_for, with_inputs
 from keras_coco_metrics.formats.coco.output import as_results
 from keras_coco_metrics.formats.columns import DetectionColumns
 from keras_coco_metrics.metrics.decoding import Decode, Decoder
@@ -84,9 +84,8 @@ def evaluate_model(
     _check_scorable(own, settings)
     conventions = Conventions(bounding_box_format, class_numbering, ignore_unknown_categories)
     found = run_model(model, own, decode, settings, conventions, notes)
-    return Report(
-        dataclasses.replace(score(own.ground_truth, found, settings, notes).findings, image_dir=own.image_dir)
-    )
+    report = score(own.ground_truth, found, settings, notes)
+    return with_inputs(report, {"Model": model}, image_dir=own.image_dir, apply_exif=own.apply_exif)
 
 
 def predict(

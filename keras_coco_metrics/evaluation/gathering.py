@@ -15,19 +15,13 @@ from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.core.shapes import DYNAMIC, flat
 from keras_coco_metrics.core.tables import match_tables
 from keras_coco_metrics.core.tracing import SharedFunction, on_cpu
-from keras_coco_metrics.evaluation.scoring import scene_of
 from keras_coco_metrics.formats import masks, regions
-from keras_coco_metrics.formats.columns import DetectionColumns, joined, take
-from keras_coco_metrics.formats.selection import best_of_each_image
-from keras_coco_metrics.metrics.coco import COCOMetrics
+from keras_coco_metrics.formats.columns import DetectionColumns, take
 from keras_coco_metrics.metrics.inputs import Inputs, checked, entries, form_of, input_specs
 from keras_coco_metrics.metrics.reading import InputOptions, read_images, read_predictions
-from keras_coco_metrics.reporting.report import Report
 
 if TYPE_CHECKING:
     from keras_coco_metrics.data.dataset import DetectionDataset
-
-_MOST_SKETCHED = 300  # detections of an image that a callback keeps for drawing
 
 
 def own_dataset(data: Any) -> "DetectionDataset | None":
@@ -58,17 +52,12 @@ def read_output(options: InputOptions, tables: MatchTables, inputs: Inputs) -> P
     with on_cpu():
         images = read_images(inputs, options)[0]
         rows, found = read_predictions(inputs, images, options, tables, DYNAMIC)
-        fields, box, far, points, rbox, corners = rows.given.fields, None, None, None, None, None
-        if rows.given.boxes is not None:
-            box, far = (
-                tf.stack(rows.given.boxes, 1),
-                tf.where(found.finite, fields[packed.COORDINATES[2]], np.float64(0)),
-            )
-        if "keypoints" in options.geometry.record_fields:
-            points = tf.concat([rows.measures.shapes, fields["keypoints"][:, :, 2:]], axis=2)
-        if "rbox" in options.geometry.record_fields and box is not None:
+        fields, shapes = rows.given.fields, options.geometry.outline(rows.given, rows.measures)
+        (box, points, corners), far, rbox = map(shapes.get, ("box", "keypoints", "corners")), None, None
+        if box is not None:
+            far = tf.where(found.finite, fields[packed.COORDINATES[2]], np.float64(0))
+        if box is not None and corners is not None:
             rbox = tf.concat([box[:, :2] + box[:, 2:] / 2, box[:, 2:], fields["angle"][:, None]], axis=1)
-            corners = rows.measures.shapes
         labels, image_id = (rows.class_id, rows.label, rows.mislabelled), tf.gather(images.image_id, rows.image)
         return Predicted(
             *labels, image_id, found.area, flat(found.score), rows.given.scale, box, far, points, rbox, corners
@@ -142,29 +131,3 @@ class Gatherer:
             area = np.where(np.isfinite(columns.area), measures[:, 4], np.inf)
             columns = dataclasses.replace(columns, box=measures[:, :4], area=area)
         return dataclasses.replace(columns, masks=counts, mask_measures=measures)
-
-
-class Sketches:
-    """What a callback's report knows beyond its metric's: the images' own ids and, for boxes, what to draw."""
-
-    def __init__(self, dataset: "DetectionDataset", metric: COCOMetrics) -> None:
-        self._dataset, self._settings, self._parts = dataset, metric.settings, list[DetectionColumns]()
-        self._is_packed = not isinstance(dataset.element_spec[1], dict)
-        all_classes = list(self._settings.class_ids) == dataset.class_ids
-        self._gatherer = None
-        has_boxes = self._settings.geometry.record_fields <= {"rbox"}
-        if dataset.is_as_annotated and has_boxes and all_classes:
-            self._gatherer = Gatherer(dataset, self._settings, dataset.bounding_box_format, ignore_others=True)
-
-    def add(self, y_true: Any, y_pred: Any) -> None:
-        if self._gatherer is not None:
-            self._parts.append(best_of_each_image(self._gatherer.read(y_true, y_pred)[0], _MOST_SKETCHED))
-
-    def drawn_into(self, report: Report) -> Report:
-        truth = self._dataset.ground_truth
-        rows = self._dataset.rows_of(np.array(report.image_ids, np.int64), self._is_packed).tolist()
-        findings = dataclasses.replace(report.findings, image_ids=[truth.images.ids[row] for row in rows])
-        if self._parts:
-            scene = functools.partial(scene_of, truth, joined(self._parts), self._settings, findings.image_ids)
-            findings = dataclasses.replace(findings, scene=scene, image_dir=self._dataset.image_dir)
-        return Report(findings)

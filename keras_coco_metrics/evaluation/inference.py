@@ -1,19 +1,17 @@
 """Runs a detector over a whole dataset, with a progress bar on standard error."""
 
-import contextlib
 import dataclasses
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core.boxes import is_relative
 from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
 from keras_coco_metrics.evaluation.gathering import Gatherer
+from keras_coco_metrics.evaluation.progress import progress_bar
 from keras_coco_metrics.formats import ids, rotations
 from keras_coco_metrics.formats.columns import DetectionColumns, joined
 from keras_coco_metrics.reporting.notes import NORMALISED_UP_TO, PIXELS_FROM
@@ -82,7 +80,7 @@ def detect(
         notes: A list that receives a sentence for each thing that the user should know about.
     """
     gatherer, parts, done = None, [], 0
-    with _progress_bar(len(dataset.image_ids)) as progress:
+    with progress_bar(len(dataset.image_ids), "image") as progress:
         for images, y_true in _batches(dataset):
             y_pred = predict(images)
             if gatherer is None:
@@ -112,7 +110,7 @@ def detect(
             f"{gatherer.left_out:,} of the detections are left out because their labels are not {_span(class_ids)}."
         )
     notes += _box_notes(found, gatherer.largest_coordinate, box_format)
-    return found
+    return dataclasses.replace(found, id=np.arange(len(found.score)))
 
 
 def _box_notes(found: DetectionColumns, largest: float, box_format: str) -> Iterator[str]:
@@ -127,18 +125,6 @@ def _box_notes(found: DetectionColumns, largest: float, box_format: str) -> Iter
             yield f"For {np.count_nonzero(flagged):,} of the detections, {remark}"
     if largest > PIXELS_FROM if is_relative(box_format) else 0 < largest <= NORMALISED_UP_TO:
         yield f"The model's boxes are read as {box_format}, but their coordinates reach {largest:.4g}. {question}"
-
-
-@contextlib.contextmanager
-def _progress_bar(images: int) -> Iterator[keras.utils.Progbar]:
-    """A moving bar on a terminal, and one closing line in a log."""
-    moving = sys.stderr.isatty()
-    with contextlib.redirect_stdout(sys.stderr):
-        try:
-            yield keras.utils.Progbar(images, verbose=1 if moving else 2, unit_name="image")
-        except Exception:
-            print(end="\n" if moving else "")  # the message needs a line of its own
-            raise
 
 
 def _batches(dataset: "DetectionDataset") -> Iterator[tuple[tf.Tensor, Any]]:

@@ -2,29 +2,36 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_coco_metrics.core import counting
-from keras_coco_metrics.core.counting import CONFUSION_IOU, TallyOptions
-from keras_coco_metrics.core.lanes import ResultTables
-from keras_coco_metrics.core.partners import verdicts
+from keras_coco_metrics.core.batch import Batch
+from keras_coco_metrics.core.counting import TallyOptions
+from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.rules import IMAGE
 from keras_coco_metrics.core.settings import MAX_CLASSES, Settings
+from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.summarize import Summary, summary_function
+from keras_coco_metrics.core.survey import BACKGROUND_IOU, survey
 from keras_coco_metrics.core.tables import match_tables, result_tables
 from keras_coco_metrics.core.tally import Tally, merge
 from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.evaluation.chunks import chunks
-from keras_coco_metrics.evaluation.warming import count_in_files
+from keras_coco_metrics.evaluation.evidence import Surveyed, SurveyPart, as_arrays
+from keras_coco_metrics.evaluation.warming import warmed_on_batch
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.selection import best_of_each_image, select
 from keras_coco_metrics.reporting.assembly import TallyViews
-from keras_coco_metrics.reporting.findings import Confusions, Scene
+from keras_coco_metrics.reporting.findings import Originals
 from keras_coco_metrics.reporting.notes import notes_on
 from keras_coco_metrics.reporting.report import Report
+
+# The arguments of `settings_for`.
+SETTINGS = ("rules", "iou_type", "iou_thresholds", "recall_thresholds", "area_ranges", "max_detections", "sigmas")
 
 
 def settings_for(truth: GroundTruth, rules: str | None, **options: Any) -> Settings:
@@ -61,34 +68,62 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
     settings = dataclasses.replace(settings, class_ids=tuple(range(len(truth.category_ids))))
     figures = settings.summary_figures()
     with on_cpu():
-        tables, tally = result_tables(settings, figures), _tally(truth, detections, settings, confusion=False)
+        tables, tally = result_tables(settings, figures), _tally(truth, detections, settings)
         summary = Summary(*summary_function(settings.rules, tables)(tally))
         notes = [*notes, *_departures(settings), *notes_on(tally, settings).values()]
-        findings = TallyViews(tally, settings, tables).findings(figures, summary, truth.category_names, notes)
+        views = TallyViews(tally, settings, tables)
+        findings = views.findings(figures, summary, truth.category_names, notes)
+    evidence = functools.cache(functools.partial(_evidence, truth, detections, views))
     return Report(
         dataclasses.replace(
             findings,
             class_ids=truth.category_ids,
             image_ids=truth.images.ids,
+            file_names=truth.images.file_names,
             image_dir=truth.image_dir,
-            confusions=functools.partial(_confusions, truth, detections, settings, tables),
-            scene=functools.partial(scene_of, truth, detections, settings, truth.images.ids),
+            apply_exif=truth.follows_exif or None,
+            confusions=lambda: evidence().confusions(),
+            evidence=evidence,
         )
     )
 
 
-def _tally(truth: GroundTruth, detections: DetectionColumns, settings: Settings, confusion: bool) -> Tally:
-    options, tables = TallyOptions(settings.rules, precision=True, confusion=confusion), match_tables(settings)
-    least = min(*settings.iou_thresholds, CONFUSION_IOU if confusion else 1)
-    each = chunks(truth, detections, settings, min_overlap=least, across_classes=confusion)
-    return merge(counting.empty(settings, options), *(count_in_files(batch, tables, options) for batch in each))
+def with_inputs(report: Report, inputs: Mapping[str, Any], **more: Any) -> Report:
+    """Names the paths, models and loaded data that a report is of. `more` replaces other fields of its findings."""
+    names = {title: _name_of(source) for title, source in inputs.items()}
+    return Report(dataclasses.replace(report.findings, inputs=names, **more))
 
 
-def _confusions(
-    truth: GroundTruth, detections: DetectionColumns, settings: Settings, tables: ResultTables
-) -> Confusions:
+def _name_of(source: Any) -> str:
+    """Reports get passed on, so the folders of an absolute path or an address stay out of them."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        is_relative = not os.path.isabs(path) and "://" not in path
+        return path if is_relative else os.path.basename(path.rstrip("/"))
+    name = getattr(source, "name", None) or getattr(source, "__name__", None)
+    return name if isinstance(name, str) else f"{type(source).__name__} in memory"
+
+
+def _tally(truth: GroundTruth, detections: DetectionColumns, settings: Settings) -> Tally:
+    options, tables = TallyOptions(settings.rules, precision=True), match_tables(settings)
+    each = chunks(truth, detections, settings, min_overlap=min(settings.iou_thresholds), across_classes=False)
+    tallies = (warmed_on_batch(_count, options, tables, chunk.batch) for chunk in each)
+    return merge(counting.empty(settings, options), *tallies)
+
+
+def _count(options: TallyOptions, tables: MatchTables, batch: Batch) -> Tally:
+    return counting.count(batch, tables, options, DYNAMIC)
+
+
+def _evidence(truth: GroundTruth, detections: DetectionColumns, views: TallyViews) -> Surveyed:
+    settings, sizes, parts = views.settings, truth.images.sizes, []
     with on_cpu():
-        return TallyViews(_tally(truth, detections, settings, confusion=True), settings, tables).confusions()
+        tables, least = match_tables(settings), min(*settings.iou_thresholds, BACKGROUND_IOU)
+        for batch, object_rows, detection_rows in chunks(truth, detections, settings, least, across_classes=True):
+            found = as_arrays(warmed_on_batch(survey, settings.rules, tables, batch))
+            parts.append(SurveyPart(object_rows, found.objects, detection_rows[found.source], found.pairs))
+    grids = np.column_stack([sizes, np.ones(len(sizes))])
+    return Surveyed(Originals(truth.objects, detections, sizes, grids, truth.skeleton), parts, views)
 
 
 def _departures(settings: Settings) -> list[str]:
@@ -96,17 +131,3 @@ def _departures(settings: Settings) -> list[str]:
     if settings.rules.only_cap is None and usual == 100 != cap:
         return [f"AP uses the largest cap, {cap}. pycocotools always takes AP at a cap of 100, or prints -1."]
     return []
-
-
-def scene_of(
-    truth: GroundTruth, detections: DetectionColumns, settings: Settings, ids: Sequence[Any], image: int, threshold: int
-) -> Scene:
-    """Matches the one image again that has this position among `ids`. Its rows stay in file order, without padding."""
-    truth, detections = select(truth, detections, image_ids=[ids[image]])
-    iou, objects, (height, width) = settings.iou_thresholds[threshold], truth.objects, truth.images.sizes[0].tolist()
-    with on_cpu():
-        (batch,) = chunks(truth, detections, settings, min_overlap=iou, across_classes=False)
-        matches = map(np.asarray, verdicts(batch, iou, match_tables(settings), settings.rules))
-    drawn = objects.box, objects.label, objects.crowd, detections.box, detections.label, detections.score
-    scene = Scene(truth.images.file_names[0], (height, width), *drawn, *matches)
-    return scene._replace(object_corners=objects.corners, detection_corners=detections.corners)

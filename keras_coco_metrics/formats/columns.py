@@ -31,6 +31,8 @@ class RecordColumns:
     keypoints: np.ndarray | None  # [rows, points, 3] float64; only when keypoints were asked for
     # [rows, 4, 2] float64: x and y; only when rotated boxes were asked for. `box` then lies around them
     corners: np.ndarray | None = field(default=None, kw_only=True)
+    # [rows]: an annotation's own id. Any other record has its position in the list, or its line
+    id: np.ndarray | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class GroundTruth:
     category_names: list[str]
     objects: ObjectColumns
     points: int = 0  # the keypoints of a pose, if the files declare them
+    skeleton: tuple[tuple[int, int], ...] = ()  # the keypoints that limbs join, counted from 0; likewise
     has_own_category_ids: bool = True  # false if the files only name their classes, and a reader has numbered them
     image_dir: str | None = None  # the local folder that the file names start from, if the files tell
     follows_exif: bool = False  # the labels are known to be of photos that are turned as their EXIF tags say

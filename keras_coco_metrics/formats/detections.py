@@ -28,7 +28,7 @@ def as_detections(
     if not known.all():
         table, image, label = take(table, known), image[known], label[known]
 
-    detections = _completed(table, image, label, truth, fields, notes)
+    detections = replace(_completed(table, image, label, truth, fields, notes), id=table.number)
     if table.area is not None:
         table.refuse(np.isinf(table.area), "has infinity in `area`.")
         detections = replace(detections, area=np.where(np.isnan(table.area), detections.area, np.abs(table.area)))

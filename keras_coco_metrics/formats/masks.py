@@ -92,7 +92,13 @@ def from_resized(bitmap: np.ndarray, size: np.ndarray, scale: float) -> str:
         ((np.arange(side) + 0.5) * max(round(side * scale), 1) / side).astype(int).clip(max=limit - 1)
         for side, limit in zip(size.tolist(), bitmap.shape, strict=True)
     )
-    return coco_mask.encode(bitmap.T[columns][:, rows].T.astype(np.uint8, order="F"))["counts"].decode()
+    return from_bitmaps(bitmap.T[columns][:, rows].T[None])[0]
+
+
+def from_bitmaps(bitmaps: np.ndarray) -> np.ndarray:
+    """The counts of each of `[masks, height, width]`."""
+    encoded = coco_mask.encode(bitmaps.transpose(1, 2, 0).astype(np.uint8, order="F")) if len(bitmaps) else []
+    return np.array([mask["counts"].decode() for mask in encoded], object)
 
 
 def bitmap(mask: Mask, height: int, width: int) -> np.ndarray:

@@ -57,6 +57,7 @@ def as_objects(
         masks=masks if "segmentation" in fields else None,
         keypoints=keypoints if "keypoints" in fields else None,
         corners=table.corners if "rbox" in fields else None,
+        id=table.number,
         crowd=np.zeros(len(box), bool) if table.crowd is None else table.crowd,
         unlabelled=unlabelled,
     )

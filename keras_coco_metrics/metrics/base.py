@@ -150,6 +150,10 @@ class BaseMetric(keras_internals.HigherIsBetter, keras.metrics.Metric):
         return self._scorer.settings
 
     @property
+    def input_options(self) -> InputOptions:
+        return self._scorer.reading
+
+    @property
     def result_keys(self) -> list[str]:
         """The keys that the metric has in Keras's logs, in order."""
         return [self.name]

@@ -15,6 +15,7 @@ from keras_coco_metrics.metrics.base import BaseMetric
 from keras_coco_metrics.metrics.capacity import DEFAULT_CAPACITY
 from keras_coco_metrics.metrics.decoding import Decode
 from keras_coco_metrics.reporting.assembly import TallyViews
+from keras_coco_metrics.reporting.findings import Findings
 from keras_coco_metrics.reporting.notes import notes_on
 from keras_coco_metrics.reporting.report import Report
 
@@ -256,13 +257,17 @@ class COCOMetrics(BaseMetric):
 
     def report(self) -> Report:
         """Per-class figures, counts, F1, curves and more, for the images so far."""
+        return Report(self.views_and_findings()[1])
+
+    def views_and_findings(self) -> tuple[TallyViews, Findings]:
+        """What a report is made from."""
         scorer = self._scorer
         # A copy, since the logs are written in place and the report reads them later.
         tally = tf.nest.map_structure(lambda tensor: tf.constant(tensor.numpy()), self._checked_tally().trimmed())
         names = self._class_names or [str(class_id) for class_id in scorer.settings.class_ids]
         notes = list(notes_on(tally, scorer.settings).values())
         views = TallyViews(tally, scorer.settings, scorer.result_tables)
-        return Report(views.findings(scorer.figures, scorer.summary(tally), list(names), notes))
+        return views, views.findings(scorer.figures, scorer.summary(tally), list(names), notes)
 
     def get_config(self) -> dict[str, Any]:
         settings = self._scorer.settings

@@ -76,7 +76,15 @@ class LabelledRows(NamedTuple):
     mislabelled: tf.Tensor  # bool
 
 
-def read_batch(inputs: Inputs, options: InputOptions, tables: MatchTables, shapes: Shapes) -> tuple[Batch, list[Check]]:
+class Reading(NamedTuple):
+    batch: Batch
+    checks: list[Check]
+    images: PerImage
+    truth: LabelledRows
+    found: LabelledRows
+
+
+def read_batch(inputs: Inputs, options: InputOptions, tables: MatchTables, shapes: Shapes) -> Reading:
     images, checks = read_images(inputs, options)
     truth = _read_objects(inputs, images, options, tables, shapes)
     found, detections = read_predictions(inputs, images, options, tables, shapes)
@@ -98,7 +106,7 @@ def read_batch(inputs: Inputs, options: InputOptions, tables: MatchTables, shape
     if options.geometry.only_boxes:
         largest = _largest_coordinate(truth, truth.label >= 0), _largest_coordinate(found, detections.finite)
         batch = batch._replace(largest_coordinates=largest)
-    return batch, checks
+    return Reading(batch, checks, images, truth, found)
 
 
 def read_images(inputs: Inputs, options: InputOptions) -> tuple[PerImage, list[Check]]:

@@ -263,7 +263,7 @@ def update_state(
     """
     tables, store = bound
     with tf.name_scope("read_inputs"), on_cpu():
-        read = [read_batch(inputs, reading, tables, DYNAMIC) for inputs in batches]
+        read = [read_batch(inputs, reading, tables, DYNAMIC)[:2] for inputs in batches]
         refusal = faults.refusal([check for _, checks in read for check in checks])
         accepted = refusal == ""
 
@@ -295,7 +295,7 @@ def update_state_in_xla(
     """The same for one batch, with static shapes and nothing refused. Gives the lengths that it added."""
     (tables, store), (inputs,) = bound, batches
     with tf.name_scope("read_inputs"):
-        batch, checks = read_batch(inputs, reading, tables, STATIC)
+        batch, checks = read_batch(inputs, reading, tables, STATIC)[:2]
     if batch.image_id is not None:
         with tf.name_scope("repeats"):
             batch = batch.only(store.first_sightings(batch))

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.reporting import bootstrap
+from keras_coco_metrics.reporting.bootstrap import RESAMPLES, Interval
+from keras_coco_metrics.reporting.calibration import MAX_BINS, Calibration, why_not_probabilities
 from keras_coco_metrics.reporting.confusion import ConfusionMatrix
-from keras_coco_metrics.reporting.counts import Counts, OutcomeCounter
-from keras_coco_metrics.reporting.findings import Confusions, Curves, Findings, Scene
+from keras_coco_metrics.reporting.counts import Counts, OutcomeCounter, Ranking
+from keras_coco_metrics.reporting.errors import Diagnosis, ErrorKind, error_kinds
+from keras_coco_metrics.reporting.findings import Confusions, Curves, Evidence, Findings, Resamples
+from keras_coco_metrics.reporting.matches import match_columns
 
 USUAL_IOU = 0.5
 
@@ -23,6 +28,8 @@ class Analyses:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self._counters: dict[int, OutcomeCounter] = {}
+        self._diagnoses: dict[int, Diagnosis] = {}
+        self._resamples: dict[tuple[int, int], Resamples] = {}
 
     # COCO's figures
 
@@ -88,16 +95,23 @@ class Analyses:
 
     def curve(self, class_id: int | None = None, iou: float | None = None) -> Counts:
         """The precision-recall curve of one class or of all together: counts at each score where recall rises."""
-        if class_id is None:
-            return self.counter(iou).overall.curve
-        if class_id not in self._labels:
-            raise ValueError(f"`class_id` must be the id of a class in `per_class`. Received: {class_id!r}")
-        return self.counter(iou).classes[self._labels[class_id]].curve
+        return self._ranking(class_id, iou).curve
+
+    def calibration(
+        self, class_id: int | None = None, score: float = 0.0, iou: float | None = None, bins: int = 10
+    ) -> Calibration:
+        """A reliability diagram and the expected calibration error, of one class or of all together."""
+        if not isinstance(bins, Integral) or not 0 < bins <= MAX_BINS:
+            raise ValueError(f"`bins` must be a whole number from 1 to {MAX_BINS:,}. Received: {bins!r}")
+        ranking = self._ranking(class_id, iou)
+        if problem := why_not_probabilities(ranking):
+            raise ValueError(problem)
+        return Calibration.of(ranking, bins, self._score(score, iou))
 
     def confusion_matrix(self, score: float | None = None) -> ConfusionMatrix:
         """Which classes are taken for which, from a second matching pass that takes no notice of class."""
         names, objects = list(self.findings.class_names), self.findings.class_objects
-        return ConfusionMatrix.count(self._confusions, self._score(score, None), names, objects)
+        return ConfusionMatrix.count(self.confusions, self._score(score, None), names, objects)
 
     def worst_images(
         self, limit: int | None = 12, score: float | None = None, iou: float | None = None
@@ -108,6 +122,23 @@ class Analyses:
         errors = counts.false_positives + counts.misses
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)][:limit]
         return rows({"image_id": [self.image_ids[position] for position in worst], **counts[worst].to_dict()})
+
+    # Analyses of single objects and detections
+
+    def matches(self, iou: float | None = None) -> list[dict[str, Any]]:
+        """One dict for each detection, with its outcome, object and overlap, and one for each missed object."""
+        return rows(self.match_columns(iou))
+
+    def errors(self, iou: float | None = None) -> dict[str, ErrorKind]:
+        """TIDE's six kinds of error among all detections, each with its count and the AP that fixing it would gain."""
+        return error_kinds(self.diagnosis(iou), self.evidence, self.findings)
+
+    def interval(self, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, Interval]:
+        """Each summary figure with a 95% interval, from drawing the images anew with replacement."""
+        each = zip(self.summary.items(), self.resamples(resamples, seed).figures.T, strict=True)
+        return {key: Interval.of(value, samples.copy()) for (key, value), samples in each}
+
+    # What the analyses are made from
 
     @cached_property
     def image_ids(self) -> list[int] | list[str]:
@@ -131,11 +162,32 @@ class Analyses:
             self._counters[position] = OutcomeCounter(outcomes, findings.class_objects, findings.image_objects)
         return self._counters[position]
 
-    def scene(self, image_id: Any, iou: float | None = None) -> Scene | None:
-        """One image's boxes, and which object each detection took. None where no boxes were kept."""
-        if self.findings.scene is None:
-            return None
-        return self.findings.scene(self.image_ids.index(image_id), self._threshold(iou))
+    @property
+    def has_evidence(self) -> bool:
+        """Whether `matches`, `errors` and `interval` can be had. A metric's own report lacks them."""
+        return callable(self.findings.evidence)
+
+    @property
+    def evidence(self) -> Evidence:
+        if not callable(self.findings.evidence):
+            raise ValueError(f"This report has no matches, errors or intervals. {self.findings.evidence}")
+        return self.findings.evidence()
+
+    def diagnosis(self, iou: float | None = None) -> Diagnosis:
+        position = self._threshold(iou)
+        if position not in self._diagnoses:
+            self._diagnoses[position] = Diagnosis.of(self.evidence.judged(position), self.evidence)
+        return self._diagnoses[position]
+
+    def match_columns(self, iou: float | None = None) -> dict[str, list[Any]]:
+        return match_columns(self.diagnosis(iou), self.evidence.records, self.findings)
+
+    def resamples(self, count: int, seed: int) -> Resamples:
+        bootstrap.check_draws(count, seed)
+        if (count, seed) not in self._resamples:
+            draws = partial(bootstrap.draws, self.image_ids, count, seed)
+            self._resamples[count, seed] = self.evidence.resampled(draws, count)
+        return self._resamples[count, seed]
 
     # Kept intermediate results
 
@@ -144,7 +196,7 @@ class Analyses:
         return self.findings.curves()
 
     @cached_property
-    def _confusions(self) -> Confusions:
+    def confusions(self) -> Confusions:
         if self.findings.confusions is None:
             raise ValueError("A confusion matrix needs a second matching pass. Build the metric with `confusion=True`.")
         return self.findings.confusions()
@@ -152,6 +204,13 @@ class Analyses:
     @cached_property
     def _labels(self) -> dict[int, int]:
         return {int(class_id): label for label, class_id in enumerate(self.findings.class_ids)}
+
+    def _ranking(self, class_id: int | None, iou: float | None) -> Ranking:
+        if class_id is None:
+            return self.counter(iou).overall
+        if class_id not in self._labels:
+            raise ValueError(f"`class_id` must be the id of a class in `per_class`. Received: {class_id!r}")
+        return self.counter(iou).classes[self._labels[class_id]]
 
     def _threshold(self, iou: float | None) -> int:
         """The position of `iou` among those that were evaluated."""

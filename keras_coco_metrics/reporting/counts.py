@@ -30,15 +30,15 @@ class Counts:
 
     @property
     def precision(self) -> Any:
-        return _ratio(self.true_positives, self.true_positives + self.false_positives)
+        return ratio(self.true_positives, self.true_positives + self.false_positives)
 
     @property
     def recall(self) -> Any:
-        return _ratio(self.true_positives, self.true_positives + self.misses)
+        return ratio(self.true_positives, self.true_positives + self.misses)
 
     @property
     def f1(self) -> Any:
-        return _ratio(2 * self.true_positives, 2 * self.true_positives + self.false_positives + self.misses)
+        return ratio(2 * self.true_positives, 2 * self.true_positives + self.false_positives + self.misses)
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(values[index] for values in vars(self).values()))
@@ -50,7 +50,7 @@ class Counts:
         return {name: np.asarray(value).tolist() for name, value in values.items()}
 
 
-def _ratio(part: Any, whole: Any) -> Any:
+def ratio(part: Any, whole: Any) -> Any:
     return np.where(whole > 0, part / np.maximum(whole, 1), UNDEFINED)[()]
 
 
@@ -67,6 +67,10 @@ class Ranking:
         true = len(self._true_scores) - self._true_scores.searchsorted(score)
         false = len(self._false_scores) - self._false_scores.searchsorted(score)
         return Counts(score, true, false, self._objects - true)
+
+    def finite_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the true positives and of the false, ascending."""
+        return self._true_scores, self._false_scores[np.isfinite(self._false_scores)]
 
     @cached_property
     def curve(self) -> Counts:

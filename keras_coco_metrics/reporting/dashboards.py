@@ -12,7 +12,7 @@ from tensorboard.plugins.pr_curve.summary import raw_data_pb
 from keras_coco_metrics.formats.writing import StrPath
 from keras_coco_metrics.reporting.analyses import Analyses
 from keras_coco_metrics.reporting.counts import UNDEFINED, Ranking
-from keras_coco_metrics.reporting.text import commonest
+from keras_coco_metrics.reporting.text import commonest, usual_overlap
 
 CURVE_POINTS = 201
 
@@ -34,18 +34,23 @@ def write(report: Analyses, logdir: StrPath, step: int, max_curves: int | None) 
         raise OSError(f"Cannot write TensorBoard events to {os.fspath(logdir)!r}: {error.message}") from error
 
 
+def _group(report: Analyses) -> str:
+    """Each geometry has tags of its own, so that one folder can hold several."""
+    return "coco" if report.findings.iou_type == "bbox" else f"coco_{report.findings.iou_type}"
+
+
 def _scalars(report: Analyses) -> Iterator[tuple[str, float]]:
     for key, value in report.summary.items():
-        yield f"coco/{key}", value
+        yield f"{_group(report)}/{key}", value
     headline = next(iter(report.summary))
     for row in report.per_class:
-        yield f"coco_class_{headline}/{_class_tag(row)}", row[headline]
+        yield f"{_group(report)}_class_{headline}/{_class_tag(row)}", row[headline]
 
 
 def _curves(report: Analyses, limit: int | None) -> Iterator[tf.compat.v1.Summary]:
     counter = report.counter()
     thresholds = _thresholds(counter.overall)
-    description = f"At IoU {report.default_iou:.2f}. Thresholds 0 to 1 stand for scores {thresholds[0]:.4g} to"
+    description = f"At {usual_overlap(report)}. Thresholds 0 to 1 stand for scores {thresholds[0]:.4g} to"
     description += f" {thresholds[-1]:.4g}. Detection has no true negatives."
 
     def curve(name: str, ranking: Ranking) -> tf.compat.v1.Summary:
@@ -62,11 +67,11 @@ def _curves(report: Analyses, limit: int | None) -> Iterator[tf.compat.v1.Summar
             description=description,
         )
 
-    yield curve("coco/all_classes", counter.overall)
+    yield curve(f"{_group(report)}/all_classes", counter.overall)
     for label in commonest(report.per_class, limit):
         row = report.per_class[label]
         if row["objects"]:
-            yield curve(f"coco_class_curves/{_class_tag(row)}", counter.classes[label])
+            yield curve(f"{_group(report)}_class_curves/{_class_tag(row)}", counter.classes[label])
 
 
 def _thresholds(ranking: Ranking) -> np.ndarray:

@@ -1,11 +1,14 @@
 """A report as plain rows and documents, and those as JSON and CSV."""
 
 import csv
+import functools
 import io
 import json
 from typing import Any
 
 from keras_coco_metrics.reporting.analyses import Analyses, Row, rows
+from keras_coco_metrics.reporting.calibration import why_not_probabilities
+from keras_coco_metrics.reporting.matches import BOX
 from keras_coco_metrics.reporting.text import printable
 
 
@@ -18,7 +21,8 @@ def class_rows(report: Analyses, score: float | None = None, iou: float | None =
 
 def image_rows(report: Analyses, score: float | None = None, iou: float | None = None) -> list[Row]:
     counts = report.counts_per_image(score, iou).to_dict()
-    return rows({"image_id": report.image_ids, "objects": report.findings.image_objects.tolist(), **counts})
+    objects, names = report.findings.image_objects.tolist(), report.findings.file_names
+    return rows({"image_id": report.image_ids, "objects": objects, **counts, "file_name": names})
 
 
 def brief_document(report: Analyses) -> dict[str, Any]:
@@ -31,14 +35,25 @@ def brief_document(report: Analyses) -> dict[str, Any]:
     }
 
 
-def full_document(report: Analyses) -> dict[str, Any]:
-    """Adds the analyses, at the default IoU threshold and score."""
+def errors_document(report: Analyses) -> dict[str, Any]:
+    return {name: vars(kind) for name, kind in report.errors().items()}
+
+
+def interval_document(report: Analyses, resamples: int, seed: int) -> dict[str, Any]:
+    return {key: each.to_dict() for key, each in report.interval(resamples, seed).items()}
+
+
+def full_document(report: Analyses, resamples: int, seed: int) -> dict[str, Any]:
+    """Adds the analyses, at the default IoU threshold and score. One that cannot be had is None."""
 
     def curve(class_id: int | None) -> dict[str, Any]:
         points = report.curve(class_id)
         lists = {name: getattr(points, name).tolist() for name in ("score", "precision", "recall")}
         return {"class_id": class_id, **lists}
 
+    # As columns, and without what the ids lead to, the matches take a quarter of the room.
+    columns = report.match_columns() if report.has_evidence else {}
+    matches = {key: column for key, column in columns.items() if key not in ("file_name", "class_name", *BOX)}
     confusion = None
     if report.findings.confusions is not None:
         matrix = report.confusion_matrix()
@@ -51,6 +66,11 @@ def full_document(report: Analyses) -> dict[str, Any]:
         "worst_images": report.worst_images(),
         "curves": [curve(None), *(curve(row["id"]) for row in report.per_class)],
         "confusion_matrix": confusion,
+        "inputs": dict(report.findings.inputs),
+        "calibration": None if why_not_probabilities(report.counter().overall) else report.calibration().to_dict(),
+        "errors": errors_document(report) if report.has_evidence else None,
+        "interval": interval_document(report, resamples, seed) if report.has_evidence and resamples else None,
+        "matches": matches or None,
     }
 
 
@@ -59,10 +79,15 @@ def to_json(document: dict[str, Any]) -> str:
 
 
 def to_csv(table: list[Row]) -> str:
-    output = io.StringIO()
+    return columns_to_csv({key: [row[key] for row in table] for key in (table[0] if table else ())})
+
+
+def columns_to_csv(columns: dict[str, list[Any]]) -> str:
+    output, inert = io.StringIO(), functools.cache(_inert)
     writer = csv.writer(output)
-    writer.writerows(row.keys() for row in table[:1])
-    writer.writerows([_inert(value) if isinstance(value, str) else value for value in row.values()] for row in table)
+    writer.writerow(columns)
+    cells = ([inert(value) if isinstance(value, str) else value for value in column] for column in columns.values())
+    writer.writerows(zip(*cells, strict=True))
     return output.getvalue()
 
 

@@ -3,11 +3,15 @@
 Sizes are named as in pycocotools: T IoU thresholds, R recall thresholds, K classes, A area ranges, M caps.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from keras_coco_metrics.core.settings import Settings
+from keras_coco_metrics.core.survey import NearPairs
+from keras_coco_metrics.formats.columns import DetectionColumns, ObjectColumns
 
 
 class SummaryLine(NamedTuple):
@@ -55,23 +59,63 @@ class Confusions(NamedTuple):
     score: np.ndarray  # [rows] float64
 
 
-class Scene(NamedTuple):
-    """One image's boxes, as x, y, width and height in original pixels, with their matches at one IoU threshold."""
+class Originals(NamedTuple):
+    """The objects and detections as they were given. Their `image` is a position in `Findings.image_ids`."""
 
-    file_name: str
-    size: tuple[int, int]  # annotated height and width, 0 where unknown
-    object_boxes: np.ndarray  # [objects, 4]
-    object_labels: np.ndarray  # [objects]
-    object_crowds: np.ndarray  # [objects] bool
-    detection_boxes: np.ndarray  # [detections, 4]
-    detection_labels: np.ndarray  # [detections]
-    detection_scores: np.ndarray  # [detections]
-    detection_objects: np.ndarray  # [detections] the row of the object that it took, or -1
-    detection_overlaps: np.ndarray  # [detections] with that object, or 0
-    detection_hits: np.ndarray  # [detections] bool
-    detection_false: np.ndarray  # [detections] bool. One that is neither counts for nothing
-    object_corners: np.ndarray | None = None  # [objects, 4, 2] x and y, for rotated boxes
-    detection_corners: np.ndarray | None = None  # [detections, 4, 2] likewise
+    objects: ObjectColumns
+    detections: DetectionColumns
+    sizes: np.ndarray  # [images, 2] annotated height and width, 0 where unknown
+    mask_grids: np.ndarray  # [images, 3] the height and width of the masks, and the side of a cell in original pixels
+    skeleton: Sequence[tuple[int, int]] = ()
+
+
+class Judged(NamedTuple):
+    """The detections within the cap, image after image and best first, with their fate at one IoU threshold."""
+
+    iou: float
+    row: np.ndarray  # [rows] of `Originals.detections`
+    image: np.ndarray  # [rows]
+    label: np.ndarray  # [rows]
+    score: np.ndarray  # [rows] float64; -inf stands for a NaN score
+    hit: np.ndarray  # [rows] bool
+    false: np.ndarray  # [rows] bool. One that is neither counts for nothing
+    object: np.ndarray  # [rows] the row of `Originals.objects` that it took, or -1
+    overlap: np.ndarray  # [rows] with that object, or 0
+
+
+class Variants(NamedTuple):
+    """V other ways in which the `Judged` detections might have turned out. The detections fall into G groups."""
+
+    row: np.ndarray  # [rows] of `Judged`, ascending. One can come twice, with two labels
+    label: np.ndarray  # [rows]
+    group: np.ndarray  # [rows]
+    hit: np.ndarray  # [G, V] bool
+    false: np.ndarray  # [G, V] bool
+    objects: np.ndarray  # [K, V]
+
+
+class Resamples(NamedTuple):
+    """-1 stands where a resample has no objects for a figure."""
+
+    figures: np.ndarray  # [resamples, figures]
+    per_class: np.ndarray  # [resamples, K] the first figure
+
+
+class Evidence(Protocol):
+    """What was kept of each object and detection. A metric alone keeps too little."""
+
+    records: Originals
+    counted: np.ndarray  # [objects] bool: it has to be found, in the first area range
+    pairs: NearPairs  # as arrays; `detection` is a row of `Judged`
+
+    def judged(self, threshold: int) -> Judged:
+        """Takes a position in `Findings.iou_thresholds`."""
+
+    def average_precision(self, variants: Variants) -> tuple[np.ndarray, np.ndarray]:
+        """`[V]` overall and `[V, K]`, -1 where there are no objects."""
+
+    def resampled(self, draws: Callable[[], Iterator[np.ndarray]], count: int) -> Resamples:
+        """Scores `count` resamples. Each draw tells how often each image comes, and each call gives the same ones."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +123,7 @@ class Findings:
     iou_type: str
     rules: str
     benchmark: str  # the title of the rules
+    settings: Settings  # but for their class ids
     figures: Sequence[SummaryLine]
     iou_thresholds: np.ndarray  # [T]
     recall_thresholds: np.ndarray  # [R]
@@ -88,11 +133,18 @@ class Findings:
     class_names: Sequence[str]  # [K]
     class_objects: np.ndarray  # [K] objects that count in the first area range
     image_ids: Sequence[int] | Sequence[str]
-    image_objects: np.ndarray  # [images] likewise
+    file_names: Sequence[str]  # [images], "" where unknown
+    image_objects: np.ndarray  # [images] objects that count, likewise
+    detections: int  # within the cap
     notes: Sequence[str]
     curves: Callable[[], Curves]
     outcomes: Callable[[int], Outcomes]  # takes a position in `iou_thresholds`
     confusions: Callable[[], Confusions] | None  # None for a metric built without `confusion=True`
-    # Takes positions in `image_ids` and in `iou_thresholds`. None for a metric, which keeps no boxes.
-    scene: Callable[[int, int], Scene] | None
-    image_dir: str | None = None  # where the pictures of the scenes are, if that is known
+    evidence: Callable[[], Evidence] | str  # or why there is none
+    inputs: Mapping[str, str] = field(default_factory=dict)  # names, under titles such as "Ground truth"
+    image_dir: str | None = None  # where the pictures are, if that is known
+    apply_exif: bool | None = None  # whether they were labelled turned as their EXIF tags say; likewise
+
+    @property
+    def overlap_name(self) -> str:
+        return self.settings.geometry.overlap_name

@@ -1,18 +1,26 @@
-"""A report as HTML: a self-contained page, and a shorter view for notebooks. The markup is in `templates/`."""
+"""A report as HTML: self-contained pages, and a shorter view for notebooks. The markup is in `templates/`."""
 
-from pathlib import Path
+import base64
+import gzip
+import json
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from keras_coco_metrics.formats.writing import StrPath
-from keras_coco_metrics.reporting import export, text
+from keras_coco_metrics.reporting import export, gallery, steps, text
 from keras_coco_metrics.reporting.analyses import Analyses
-from keras_coco_metrics.reporting.counts import Counts
+from keras_coco_metrics.reporting.calibration import why_not_probabilities
+from keras_coco_metrics.reporting.changes import Changes, signed
+from keras_coco_metrics.reporting.errors import KINDS, MEANINGS
+from keras_coco_metrics.reporting.pictures import picture_folder, pictures_of
+from keras_coco_metrics.reporting.scenes import Scenes
 
 STRICT_IOU = 0.75
-MOST_POINTS = 120
+PAGE_BYTES = 9_500_000  # examples and their pictures are added while the page stays below this
+SCENE_SHARE = 0.6  # of the room for those, if there are pictures
+CHANGED_CLASSES, CHANGED_IMAGES = 20, 8
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -21,9 +29,8 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(
-    {shown.__name__: shown for shown in (text.cell, text.printable, text.threshold, text.iou_label, text.cap_label)}
-)
+_FILTERS = text.cell, text.printable, text.threshold, text.iou_label, text.cap_label, text.usual_overlap, text.gain_name
+TEMPLATES.filters.update({shown.__name__: shown for shown in (*_FILTERS, signed)})
 
 
 def notebook_view(report: Analyses) -> str:
@@ -31,54 +38,88 @@ def notebook_view(report: Analyses) -> str:
     return TEMPLATES.get_template("notebook.html").render(report=report, rows=rows)
 
 
-def whole_page(report: Analyses, image_dir: StrPath | None) -> str:
-    from keras_coco_metrics.reporting import gallery
+def whole_page(report: Analyses, image_dir: StrPath | None, resamples: int, seed: int) -> str:
+    folder, counter = picture_folder(report, image_dir), report.counter()
+    best = [steps.best_threshold(ranking) for ranking in (*counter.classes, counter.overall)]
+    ious = [report.default_iou]
+    if report.has_iou(STRICT_IOU) and report.counter(STRICT_IOU) is not counter:
+        ious.append(STRICT_IOU)
+    levels, has_every_score = steps.levels_for(
+        np.concatenate([report.counter(iou).outcomes.score for iou in ious]), best
+    )
+    no_calibration = why_not_probabilities(counter.overall)
+    # A list with an entry for each class has a last one for all together.
+    class_ids = [*(row["id"] for row in report.per_class), None]
+    data = {
+        "objects": [*report.findings.class_objects.tolist(), int(report.findings.class_objects.sum())],
+        "best": best,
+        "ious": ious,
+        "levels": levels.tolist(),
+        "hasEveryScore": has_every_score,
+        "tables": steps.count_tables(report, ious, levels),
+        "calibration": None if no_calibration else [report.calibration(each).to_dict() for each in class_ids],
+        "errors": _errors(report) if report.has_evidence else None,
+    }
+    context = {
+        "report": report,
+        "rows": export.class_rows(report),
+        "best": best,
+        "intervals": report.interval(resamples, seed) if report.has_evidence and resamples else {},
+        "resamples": resamples,
+        "best_f1_line": text.best_f1_line(report),
+        "meanings": MEANINGS,
+        "no_calibration": no_calibration,
+        "data": _packed(data),
+    }
+    template, scenes = TEMPLATES.get_template("page.html"), list[dict[str, Any]]()
+    if not report.has_evidence:
+        return template.render(context, scenes=_packed(_vocabulary(report, None)), pictures=[])
 
-    folder = None if image_dir is None else Path(image_dir)
-    if folder is not None and not folder.is_dir():
-        raise NotADirectoryError(f"`image_dir` must be the folder that holds the images. Received: {str(folder)!r}")
-    confusion = None if report.findings.confusions is None else report.confusion_matrix()
-    return TEMPLATES.get_template("page.html").render(
-        report=report,
-        rows=export.class_rows(report),
-        counts=report.counts().to_dict(),
-        best_f1_line=text.best_f1_line(report),
-        confusion=confusion,
-        worst_images=gallery.worst_images(report, folder),
-        data={
-            "names": [text.printable(row["name"]) for row in report.per_class],
-            "objects": report.findings.class_objects.tolist(),
-            "curves": _curves(report),
-            "confusion": confusion and confusion.cells.tolist(),
-        },
+    room = PAGE_BYTES - len(template.render(context, scenes="", pictures=[]).encode(errors="replace"))
+    maker, spent = Scenes(report, levels), 0
+    for image in gallery.examples(report):
+        scenes.append(maker.of(image))
+        if (spent := spent + len(_packed(scenes[-1]))) > room * (SCENE_SHARE if folder else 0.9):
+            break
+    packed = _packed(_vocabulary(report, maker) | {"scenes": scenes})
+    pictures = pictures_of(report, [scene["image"] for scene in scenes], folder, room - len(packed) - 60 * len(scenes))
+    return template.render(context, scenes=packed, pictures=pictures)
+
+
+def comparison_page(changes: Changes, names: dict[str, str], notes: list[str], image_dir: StrPath | None) -> str:
+    folder, changed = picture_folder(changes.a, image_dir), changes.changed_images[:CHANGED_IMAGES]
+    sides = []
+    for report, images in zip((changes.a, changes.b), changed.T.tolist(), strict=False):
+        score = steps.best_threshold(report.counter().overall)
+        maker = Scenes(report, np.array([] if score is None else [score]))
+        sides.append({"score": score, "scenes": list(map(maker.of, images))})
+    return TEMPLATES.get_template("comparison.html").render(
+        changes=changes,
+        names=names,
+        notes=notes,
+        figures=[{"figure": key, **change.to_dict()} for key, change in changes.summary.items()],
+        classes=[row for row in changes.classes if row["difference"]][:CHANGED_CLASSES],
+        scenes=_packed(_vocabulary(changes.a, maker) | {"sides": sides}),
+        pictures=pictures_of(changes.a, changed[:, 0].tolist(), folder, PAGE_BYTES / 2),
     )
 
 
-def _curves(report: Analyses) -> list[dict[str, Any]]:
-    """At the default IoU threshold and a strict one, the curve of all classes together and of each."""
-    ious = [report.default_iou]
-    if report.has_iou(STRICT_IOU) and report.counter(STRICT_IOU) is not report.counter():
-        ious.append(STRICT_IOU)
+def _errors(report: Analyses) -> list[dict[str, list[float]]]:
     return [
-        {
-            "iou": iou,
-            "overall": _points(report.curve(iou=iou)),
-            "classes": [_points(report.curve(row["id"], iou)) for row in report.per_class],
-        }
-        for iou in ious
+        {key: [*(row[key] for row in kind.per_class), getattr(kind, key)] for key in ("count", "ap_gain")}
+        for kind in report.errors().values()
     ]
 
 
-def _points(curve: Counts) -> list[list[float]]:
-    """Score, true and false positives of points spread evenly along the curve, the best F1 among them."""
-    length = len(curve.score)
-    if not length:
-        return []
-    spread = np.linspace(0, length - 1, min(length, MOST_POINTS)).round().astype(int)
-    kept = curve[np.union1d(spread, [curve.f1.argmax()])]
-    return [
-        [float(text.threshold(score)), true, false]
-        for score, true, false in zip(
-            kept.score, kept.true_positives.tolist(), kept.false_positives.tolist(), strict=True
-        )
-    ]
+def _vocabulary(report: Analyses, maker: Scenes | None) -> dict[str, Any]:
+    return {
+        "names": [text.printable(name) for name in report.findings.class_names],
+        "overlapName": report.findings.overlap_name,
+        "kinds": KINDS,
+        "limbs": maker.limbs() if maker else [],
+    }
+
+
+def _packed(data: Any) -> str:
+    encoded = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
+    return base64.b64encode(gzip.compress(encoded, compresslevel=5, mtime=0)).decode()

@@ -2,35 +2,63 @@
 
 import base64
 import io
+import warnings
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from PIL import Image
 
-from keras_coco_metrics.data.images import Size, decode
+from keras_coco_metrics.data.images import decode
+from keras_coco_metrics.formats.cores import on_all_cores
+from keras_coco_metrics.formats.writing import StrPath
+from keras_coco_metrics.reporting.analyses import Analyses
 
-LARGEST_SIZE = (900, 900)
-
-
-class Picture(NamedTuple):
-    uri: str
-    size: Size  # of the original
-
-
-class PictureError(Exception):
-    """Why an image cannot be shown, in words that give away no local path."""
+LARGE, SMALL = 900, 560  # the longer side: of the first pictures, and of the rest
+LARGE_PICTURES = 24
+AT_ONCE = 8
 
 
-def load_picture(folder: Path, file_name: str, annotated_size: Size) -> Picture:
-    """The image of that name inside `folder`, decoded as the pipeline does and encoded afresh as a JPEG."""
+def picture_folder(report: Analyses, image_dir: StrPath | None) -> Path | None:
+    """By default the dataset's."""
+    given = report.findings.image_dir if image_dir is None else image_dir
+    if given is not None and not Path(given).is_dir():
+        raise NotADirectoryError(f"`image_dir` must be the folder that holds the images. Received: {str(given)!r}")
+    return None if given is None else Path(given)
+
+
+def pictures_of(report: Analyses, images: Sequence[int], folder: Path | None, room: float) -> list[dict[str, Any]]:
+    """For each position in `image_ids`, a `uri` and the original's `size`, or else a `problem`. `room` is in bytes."""
+    if folder is None:
+        return [{} for _ in images]
+    pictures: list[dict[str, Any]] = []
+    while len(pictures) < len(images) and room > 0:
+        side = LARGE if len(pictures) < LARGE_PICTURES else SMALL
+        for picture in on_all_cores(partial(_load, report, folder, side), images[len(pictures) :][:AT_ONCE]):
+            room -= len(picture.get("uri", ""))
+            pictures += [picture] * (room > 0)
+    if pictures and all("problem" in picture for picture in pictures):
+        warnings.warn(
+            f"The image folder (--images) {str(folder)!r} holds none of the page's pictures. For "
+            f"{report.findings.file_names[images[0]]!r}, {pictures[0]['problem']}.",
+            stacklevel=4,
+        )
+    return pictures + [{"problem": "the page has no room for more pictures"}] * (len(images) - len(pictures))
+
+
+def _load(report: Analyses, folder: Path, side: int, image: int) -> dict[str, Any]:
+    """Decoded as the pipeline does, and encoded afresh as a JPEG. A problem's words give away no local path."""
+    name, (height, width) = report.findings.file_names[image], report.evidence.records.sizes[image].tolist()
     try:
-        decoded = decode(_inside(folder, file_name).read_bytes(), annotated_size, LARGEST_SIZE, None, repr(file_name))
+        content = _inside(folder, name).read_bytes()
+        decoded = decode(content, (height, width), (side, side), report.findings.apply_exif, repr(name))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise PictureError(f"Not shown: {getattr(error, 'strerror', None) or error}") from error
+        return {"problem": str(getattr(error, "strerror", None) or error)}
     encoded = io.BytesIO()
-    Image.fromarray(decoded["image"]).save(encoded, "JPEG", quality=80)
-    height, width = decoded["original_size"].tolist()
-    return Picture(f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", (height, width))
+    Image.fromarray(decoded["image"]).save(encoded, "JPEG", quality=70, optimize=True)
+    uri = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return {"uri": uri, "size": decoded["original_size"].tolist()}
 
 
 def _inside(folder: Path, file_name: str) -> Path:

@@ -5,6 +5,7 @@ from typing import Any
 from keras_coco_metrics.formats.writing import StrPath, write_whole
 from keras_coco_metrics.reporting import export, text
 from keras_coco_metrics.reporting.analyses import Analyses, check_count
+from keras_coco_metrics.reporting.bootstrap import RESAMPLES
 
 
 class Report(Analyses):
@@ -14,6 +15,8 @@ class Report(Analyses):
 
     - `score` keeps the detections that score at least this much. It defaults to the score of the best overall F1.
     - `iou` is one of the IoU thresholds that were evaluated. It defaults to 0.5, or else to the first of them.
+
+    Methods that save take the `resamples` and `seed` of `interval`. With `resamples=0` they leave the intervals out.
 
     Example:
 
@@ -46,26 +49,34 @@ class Report(Analyses):
 
         return page.notebook_view(self)
 
-    def to_dict(self, full: bool = False) -> dict[str, Any]:
+    def to_dict(self, full: bool = False, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, Any]:
         """The summary, per-class figures and notes, ready for strict JSON. `full=True` adds the analyses."""
-        return export.full_document(self) if full else export.brief_document(self)
+        return export.full_document(self, resamples, seed) if full else export.brief_document(self)
 
-    def save_json(self, path: StrPath, full: bool = True) -> None:
+    def save_json(self, path: StrPath, full: bool = True, resamples: int = RESAMPLES, seed: int = 0) -> None:
         """Writes `to_dict(full)`."""
-        write_whole(path, export.to_json(self.to_dict(full)))
+        write_whole(path, export.to_json(self.to_dict(full, resamples, seed)))
 
     def save_csv(self, path: StrPath, per: str = "class", score: float | None = None, iou: float | None = None) -> None:
-        """Writes one row for each class or, with `per="image"`, for each image."""
-        if per not in ("class", "image"):
-            raise ValueError(f'`per` must be "class" or "image". Received: {per!r}')
-        table = export.class_rows if per == "class" else export.image_rows
-        write_whole(path, export.to_csv(table(self, score, iou)))
+        """Writes one row for each class, with `per="image"` for each image, or with `per="match"` all `matches`."""
+        if per not in ("class", "image", "match"):
+            raise ValueError(f'`per` must be "class", "image" or "match". Received: {per!r}')
+        if per == "match" and score is not None:
+            raise ValueError(f'`score` must be None with per="match", which lists every detection. Received: {score!r}')
+        if per == "match":
+            write_whole(path, export.columns_to_csv(self.match_columns(iou)))
+        else:
+            write_whole(
+                path, export.to_csv((export.class_rows if per == "class" else export.image_rows)(self, score, iou))
+            )
 
-    def save_html(self, path: StrPath, image_dir: StrPath | None = None) -> None:
-        """Writes one self-contained page. The worst images' pictures come from `image_dir`, or else the dataset's."""
+    def save_html(
+        self, path: StrPath, image_dir: StrPath | None = None, resamples: int = RESAMPLES, seed: int = 0
+    ) -> None:
+        """Writes one self-contained page. Its pictures come from `image_dir`, or else the dataset's folder."""
         from keras_coco_metrics.reporting import page
 
-        write_whole(path, page.whole_page(self, self.findings.image_dir if image_dir is None else image_dir))
+        write_whole(path, page.whole_page(self, image_dir, resamples, seed))
 
     def write_tensorboard(self, logdir: StrPath, step: int = 0, max_curves: int | None = 100) -> None:
         """Logs the summary, each class's AP, and precision-recall curves to TensorBoard's own dashboards.

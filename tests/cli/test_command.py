@@ -106,12 +106,14 @@ def test_notes_go_to_standard_error(files):
 def test_every_export(files):
     save(files[1], [result(), result(FAR)])  # only an image with a mistake is pictured
     options = "--report new/r.html --images . --save-json r.json --save-csv c.csv --save-image-csv i.csv"
+    options += " --save-matches m.csv"
     for _ in range(2):  # a second run replaces the files of the first
         assert command("evaluate", *files, *options.split(), "--logdir", "logs", "--step", 7).status == 0
     assert "data:image/jpeg" in Path("new/r.html").read_text(encoding="utf-8")
     assert json.loads(Path("r.json").read_bytes())["counts"]["true_positives"] == 1
     assert [row["name"] for row in csv.DictReader(Path("c.csv").read_text().splitlines())] == ["class 1"]
     assert [row["image_id"] for row in csv.DictReader(Path("i.csv").read_text().splitlines())] == ["1"]
+    assert [row["error"] for row in csv.DictReader(Path("m.csv").read_text().splitlines())] == ["", "background"]
     assert {(event.step, event.value) for event in EventAccumulator("logs").Reload().Scalars("coco/AP")} == {(7, 1)}
 
 
@@ -124,6 +126,8 @@ def test_every_export(files):
         ("--save-csv hard", "would overwrite the input dt.json"),
         ("--report 1.png --images .", "would overwrite an image"),
         ("--save-json out --save-csv ./out", "would overwrite the file of --save-json"),
+        ("--save-matches dt.json", "would overwrite the input dt.json"),
+        ("--interval --resamples 999999", "from 1 to 100,000"),
         ("--report folder", "not a folder"),
         ("--report gt.json/report.html", "cannot be written"),
         ("--logdir gt.json", "cannot be written"),
@@ -135,12 +139,12 @@ def test_bad_paths_are_refused_before_the_work(files, monkeypatch, options, caus
     os.mkdir("folder")
     os.symlink("gt.json", "symbolic")
     os.link("dt.json", "hard")
-    monkeypatch.setattr(cli, "evaluate", lambda: pytest.fail("the work has started"))
+    monkeypatch.setattr(cli, "evaluate_each", lambda *_: pytest.fail("the work has started"))
     command("evaluate", *files, *options.split()).assert_refused(cause)
 
 
 def test_a_failed_save_still_shows_the_figures(files, monkeypatch):
-    def full_disk(report, path):
+    def full_disk(report, path, *_):
         raise OSError(28, "No space left on device", path)
 
     monkeypatch.setattr(cli.Report, "save_json", full_disk)
@@ -169,6 +173,11 @@ def test_a_failed_save_still_shows_the_figures(files, monkeypatch):
         ("evaluate gt.json dt.json --max-detections 0", "whole number", 2),
         ("evaluate gt.json dt.json --sigmas a,b", "must be numbers", 2),
         ("evaluate gt.json dt.json --area-ranges 0:10", "tiny=0:256", 2),
+        ("evaluate gt.json dt.json --interval --resamples 0", "needs --resamples above 0", 2),
+        ("compare gt.json dt.json", "RESULTS_B", 2),
+        ("compare gt.json dt.json dt.json --images .", "needs --report", 2),
+        ("compare gt.json dt.json absent.json", "absent.json: No such file", 1),
+        ("compare gt.json gt.json dt.json --save-json dt.json", "would overwrite the input dt.json", 1),
         ("graph --logdir logs --classes 0", "whole number", 2),
     ],
 )

@@ -57,7 +57,7 @@ def test_resized_masks_are_sized_in_original_pixels():
 def test_a_scene_shows_the_hit_that_was_counted_at_threshold_1():
     report = checked_report([gt(BOX)], [dt([0, 0, 10, 10 - 5e-10])], iou_thresholds=[0.5, 1])
     assert report.recall[1, 0, 0, -1] == 1
-    assert report.scene(1, iou=1).detection_hits.tolist() == [True]
+    assert [row["outcome"] for row in report.matches(iou=1)] == ["true_positive"]
 
 
 @pytest.mark.parametrize("fullest", [1, 2, 3])

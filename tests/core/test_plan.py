@@ -28,6 +28,7 @@ def test_a_small_work_budget_changes_nothing(monkeypatch, budget):
 
 def test_small_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(pairs, "BLOCK_TESTS", 1)
+    monkeypatch.setattr(pairs, "EAGER_BLOCK_TESTS", 1)
     scene = random_scene(2, images=30)
     assert len(scene.objects) > 2 * 32
     assert_report(kcm.evaluate(*scene.files()), pycocotools_scores(scene))

@@ -1,16 +1,12 @@
 """A geometry, a set of rules and a reader can each be added without touching the rest, and matches have names."""
 
-import contextlib
 import dataclasses
-import io
 import sys
 import types
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import keras_coco_metrics as kcm
 from keras_coco_metrics.core import rule_sets, rules
@@ -20,42 +16,7 @@ from keras_coco_metrics.core.overlap import Overlap
 from keras_coco_metrics.core.settings import Settings
 from keras_coco_metrics.evaluation.scoring import score
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth, Images, ObjectColumns
-from tests.core.scenes import keypoint_scene, mask_scene
-from tests.reference import assert_figures, random_scene
-
-
-@pytest.mark.parametrize(
-    ("iou_type", "make"), [("bbox", random_scene), ("segm", mask_scene), ("keypoints", keypoint_scene)]
-)
-@pytest.mark.parametrize("position", [0, 4])
-def test_each_detection_takes_the_object_that_it_does_in_pycocotools(iou_type, make, position):
-    scene = make(position)
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO()
-        truth.dataset, results = scene.files()
-        truth.createIndex()
-        job = COCOeval(truth, truth.loadRes(results), iou_type)
-        job.evaluate()
-    outcomes = {}  # by the detection's position in the file
-    for cell in filter(lambda cell: cell and cell["aRng"] == [0, 1e10], job.evalImgs):
-        group = cell["image_id"], cell["category_id"]
-        columns = [annotation["id"] for annotation in job._gts[group]]
-        for row, number in enumerate(cell["dtIds"]):
-            partner, ignored = int(cell["dtMatches"][position, row]), cell["dtIgnore"][position, row]
-            overlap = job.ious[group][row, columns.index(partner)] if partner else 0
-            outcomes[number - 1] = partner - 1, overlap, partner and not ignored, not partner and not ignored
-
-    report = kcm.evaluate(*scene.files(), iou_type)
-    assert any(hit for _, _, hit, _ in outcomes.values())
-    for image_id in scene.image_ids:
-        objects, detections = (
-            [row for row, record in enumerate(side) if record["image_id"] == image_id]
-            for side in (scene.objects, scene.detections)
-        )
-        found = report.scene(image_id, job.params.iouThrs[position])
-        partners = np.array([*objects, -1])[found.detection_objects]
-        actual = np.transpose([partners, found.detection_overlaps, found.detection_hits, found.detection_false])
-        assert_figures(actual, np.reshape([outcomes.get(row, (-1, 0, 0, 0)) for row in detections], (-1, 4)))
+from tests.reference import assert_figures
 
 
 def columns(objects, detections):
@@ -112,8 +73,7 @@ def test_rules_say_how_objects_are_chosen_and_precision_is_integrated():
     assert summary(objects, detections, choose=lambda candidates, overlap, targets, progress, *_: progress)["AP"] == 0
 
     def halved(*arguments):
-        labels, precision = rule_sets.COCO.average_precision(*arguments)
-        return labels, precision / 2
+        return rule_sets.COCO.average_precision(*arguments) / 2
 
     assert_figures(summary(objects, detections, average_precision=halved)["AP"], 0.5)
 

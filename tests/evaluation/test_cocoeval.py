@@ -254,13 +254,13 @@ def test_a_copy_keeps_the_scores():
 def test_what_is_not_kept_points_to_the_report():
     ours = steps(COCOeval(*load_reference(*BOXES.files()), "bbox"))
     for name in ("evalImgs", "ious", "computeIoU", "_gts"):
-        with pytest.raises(AttributeError, match=rf"`{name}`.*report\.scene\(image_id, iou\)"):
+        with pytest.raises(AttributeError, match=rf"`{name}`.*report\.matches\(iou\)"):
             getattr(ours, name)
     with pytest.raises(AttributeError, match="evalImgs"):
         ours.evalImgs = []
     with pytest.raises(TypeError, match="overrides `computeIoU`"):
         type("Rotated", (COCOeval,), {"computeIoU": lambda *arguments: []})
-    assert ours.report.scene(IMAGES[0], 0.5) is not None
+    assert IMAGES[0] in {row["image_id"] for row in ours.report.matches(0.5)}
 
 
 def test_misuse():

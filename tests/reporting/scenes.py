@@ -1,5 +1,6 @@
 """Inputs for the report's tests, and plain loops that state what the report should find in them."""
 
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -101,6 +102,19 @@ def loop_confusion(files, score, images=IMAGE_IDS, labels=CLASS_IDS):
             row, column = (-1 if record is None else labels.index(record["category_id"]) for record in pair)
             matrix[row, column] += 1
     return matrix
+
+
+def really_repeated(scene, resamples, seed):
+    """Each resample as the manual describes it, as a scene in which every drawn image has an id of its own."""
+    generator, ids = np.random.default_rng(seed), sorted(scene.image_ids)
+    for _ in range(resamples):
+        drawn = dict(enumerate(ids[row] for row in sorted(generator.integers(len(ids), size=len(ids)))))
+        objects, detections = (
+            [record | {"image_id": new} for new, old in drawn.items() for record in side if record["image_id"] == old]
+            for side in (scene.objects, scene.detections)
+        )
+        lists = {"lists": {new: scene.lists[old] for new, old in drawn.items()}} if hasattr(scene, "lists") else {}
+        yield dataclasses.replace(scene, image_ids=list(drawn), objects=objects, detections=detections, **lists)
 
 
 def triple(counts):

@@ -6,6 +6,8 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import keras_coco_metrics as kcm
+from tests.core.scenes import mask_scene
+from tests.reference import pycocotools_scores
 from tests.reporting.scenes import A, B, coco_files, loop_counts
 
 
@@ -28,6 +30,17 @@ def test_scalars_at_each_step_leave_out_undefined_figures(pets, tmp_path):
     scalars = read_events(tmp_path, "scalars")
     for step in (3, 4):
         assert {tag: float(steps[step]) for tag, steps in scalars.items()} == pytest.approx(expected)
+
+
+def test_boxes_and_masks_share_a_folder(tmp_path):
+    scene = mask_scene(0)
+    for iou_type in ("bbox", "segm"):
+        kcm.evaluate(*scene.files(), iou_type).write_tensorboard(tmp_path)
+    scalars, curves = read_events(tmp_path, "scalars"), read_events(tmp_path, "pr_curves")
+    for group, iou_type in [("coco", "bbox"), ("coco_segm", "segm")]:
+        assert scalars[f"{group}/AP"][0] == pytest.approx(pycocotools_scores(scene, iou_type).summary["AP"])
+        assert f"{group}_class_AP/class_3_3" in scalars
+        assert {f"{group}/all_classes/pr_curves", f"{group}_class_curves/class_3_3/pr_curves"} <= set(curves)
 
 
 def test_curves_hold_the_counts_at_the_dashboards_thresholds(random_case, tmp_path):

@@ -1,47 +1,20 @@
-import base64
-import dataclasses
-import io
-import json
-import os
-import re
-import subprocess
-from collections import Counter
-from html.parser import HTMLParser
+"""What the page's file holds. `test_browser.py` has what becomes of it."""
 
+import dataclasses
+import re
+
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 import keras_coco_metrics as kcm
-from keras_coco_metrics.reporting.report import Report
-from tests.reporting.scenes import FAR, A, B, coco_files
+from benchmarks import workloads
+from keras_coco_metrics.reporting import gallery
+from keras_coco_metrics.reporting import page as page_module
+from tests.reporting.pages import MARKUP, Page, page_of
+from tests.reporting.scenes import FAR, A, coco_files
 
-MARKUP = '</script><marquee onstart="alert(1)">&amp;'
-
-
-class Page(HTMLParser):
-    """The elements and pieces of text that a parser finds."""
-
-    def __init__(self, markup):
-        super().__init__()
-        self.elements, self.texts = [], []
-        self.feed(markup)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, text):
-        self.texts.append(text.strip())
-
-    def all(self, wanted):
-        return [attributes for tag, attributes in self.elements if tag == wanted]
-
-    def pictures(self):
-        return [Image.open(io.BytesIO(base64.b64decode(image["href"].split(",")[1]))) for image in self.all("image")]
-
-
-def page_of(report, folder, image_dir=None):
-    report.save_html(folder / "report.html", image_dir)
-    return Page((folder / "report.html").read_text(encoding="utf-8"))
+NONE_THERE = "holds none of the page's pictures"
 
 
 def one_miss(file_name, **image):
@@ -61,25 +34,28 @@ def test_the_page_holds_the_figures_and_refers_to_nothing_outside(pets, tmp_path
     assert {"cat", "dog", "newt", f"{51 / 101:.3f}", f"{(51 / 101 + 0.5) / 2:.3f}"} <= set(page.texts)
     links = [attributes[name] for _, attributes in page.elements for name in ("href", "src") if name in attributes]
     assert all(link.startswith("#") for link in links)
-    data = json.loads(next(text for text in page.texts if text.startswith('{"')))
-    assert data["curves"][0]["overall"] == [[0.9, 1, 0], [0.6, 2, 1]]
+    assert "There are no detections." not in page.texts
+
+
+def test_it_names_its_inputs_without_their_folders_and_says_when_there_are_no_detections(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / "empty.json").write_text("[]")
+    truth = coco_files([(1, 1, A)], [])[0]
+    for given, name in [("runs/empty.json", "runs/empty.json"), (tmp_path / "runs" / "empty.json", "empty.json")]:
+        page = page_of(kcm.evaluate(truth, given), tmp_path)
+        assert {name, "dict in memory", "There are no detections."} <= set(page.texts)
+        assert tmp_path.name not in "".join(page.texts)
 
 
 def test_names_stay_text(tmp_path):
     truth, results = coco_files([(1, 1, A)], [(1, 2, A, 0.5)], names=[MARKUP, "dog"], images=[{"file_name": MARKUP}])
-    report = Report(dataclasses.replace(kcm.evaluate(truth, results).findings, notes=[MARKUP]))
-    for page in (page_of(report, tmp_path, tmp_path), Page(report._repr_html_())):
+    found = kcm.evaluate(truth, results).findings
+    report = kcm.Report(dataclasses.replace(found, notes=[MARKUP], inputs={"Detections": MARKUP}))
+    kcm.compare(report, kcm.evaluate(truth, [results[0] | {"category_id": 1}]), 5).save_html(tmp_path / "both.html")
+    for page in (page_of(report, tmp_path), Page(report._repr_html_()), Page((tmp_path / "both.html").read_text())):
         assert MARKUP in page.texts
         assert not any(tag == "marquee" or "onstart" in attributes for tag, attributes in page.elements)
-
-
-def test_boxes_are_drawn_by_outcome(tmp_path):
-    tied = [100, 100, 10, 10]
-    objects = [(1, 1, A), (1, 1, tied), (1, 2, A), (1, 2, B, 1)]
-    detections = [(1, 1, A, 0.9), (1, 2, FAR, 0.8), (1, 2, B, 0.7), (1, 1, tied, 0.6), (1, 1, FAR, 0.6), (1, 2, A, 0.5)]
-    detections.append((1, 1, B, 0.1))  # below the score of the best F1
-    kinds = Counter(box["class"] for box in page_of(kcm.evaluate(*coco_files(objects, detections)), tmp_path).all("g"))
-    assert kinds == {"object": 3, "crowd": 1, "hit": 3, "false": 2, "other": 1}
 
 
 @pytest.mark.parametrize("file_name", ["val/a.png", "val\\a.png", "./val/../val/a.png"])
@@ -91,9 +67,9 @@ def test_pictures_come_from_the_folder(images, tmp_path, file_name):
 @pytest.mark.parametrize("file_name", ["../outside.png", "val\\..\\..\\outside.png", "{outside}", "link.png"])
 def test_no_file_outside_the_folder_is_embedded(images, tmp_path, file_name):
     (images / "link.png").symlink_to(tmp_path / "outside.png")
-    page = page_of(one_miss(file_name.format(outside=tmp_path / "outside.png")), tmp_path, images)
-    assert page.pictures() == []
-    assert any("outside the image folder" in text for text in page.texts)
+    with pytest.warns(UserWarning, match=NONE_THERE):
+        page = page_of(one_miss(file_name.format(outside=tmp_path / "outside.png")), tmp_path, images)
+    assert page.pictures() == ["its name leads outside the image folder"]
 
 
 @pytest.mark.parametrize(
@@ -107,9 +83,10 @@ def test_no_file_outside_the_folder_is_embedded(images, tmp_path, file_name):
 )
 def test_an_unusable_image_keeps_its_boxes_and_says_why(images, tmp_path, file_name, width, cause):
     (images / "text.png").write_text("not a picture")
-    page = page_of(one_miss(file_name, width=width), tmp_path, images)
-    assert (page.pictures(), len(page.all("g"))) == ([], 1)
-    assert any(re.match(f"Not shown: .*{cause}", text) for text in page.texts)
+    with pytest.warns(UserWarning, match=f"{NONE_THERE}.*{cause}"):
+        page = page_of(one_miss(file_name, width=width), tmp_path, images)
+    assert re.search(cause, page.pictures()[0])
+    assert page.packed("scenes")["scenes"][0]["objects"]["box"] == [A]
 
 
 @pytest.mark.parametrize(("width", "height"), [(400, 200), (200, 400)])
@@ -121,27 +98,50 @@ def test_a_rotated_photo_lies_as_it_was_annotated(images, tmp_path, width, heigh
     assert picture.width / picture.height == width / height
 
 
+def test_an_upside_down_photo_of_a_yolo_dataset_is_turned(tmp_path):
+    exif, photo = Image.Exif(), Image.new("RGB", (60, 40))
+    exif[ExifTags.Base.Orientation] = 3
+    photo.paste("white", (30, 20, 60, 40))
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    photo.save(tmp_path / "images" / "a.jpg", exif=exif)
+    (tmp_path / "labels" / "a.txt").write_text("0 0.25 0.25 0.5 0.5")
+    (tmp_path / "data.yaml").write_text("val: images\nnames: [white]")
+    (picture,) = page_of(kcm.evaluate(tmp_path / "data.yaml", []), tmp_path).pictures()
+    assert min(picture.getpixel((5, 5))) > 240
+
+
 def test_a_missing_image_folder_is_an_error(pets, tmp_path):
     with pytest.raises(NotADirectoryError, match=r"`image_dir`.*nowhere"):
         pets.save_html(tmp_path / "report.html", tmp_path / "nowhere")
 
 
-def test_a_report_without_boxes_or_confusions_still_lists_the_worst_images(pets, tmp_path):
-    page = page_of(Report(dataclasses.replace(pets.findings, scene=None, confusions=None)), tmp_path)
-    assert {"Image 1", "confusion=True"} <= set(page.texts)
-    assert page.all("svg") == []
+def test_a_metrics_page_lists_the_worst_images_and_says_where_the_rest_is(tmp_path):
+    metric = kcm.COCOMetrics([0], "xywh")
+    metric.update_state({"boxes": [[A]], "labels": [[0]], "image_id": [77]}, [[[*FAR, 0, 0.5]]])
+    texts = page_of(metric.report(), tmp_path).texts
+    assert {"77", "confusion=True"} <= set(texts) and any("kcm.evaluate_model" in text for text in texts)
 
 
-@pytest.mark.extra
-def test_a_browser_draws_the_curves_and_the_matrix(pets, tmp_path):
-    pets.save_html(tmp_path / "report.html")
-    command = ["chromium", "--headless", "--dump-dom", f"--user-data-dir={tmp_path / 'profile'}", "--no-first-run"]
-    command += [f"--disable-{part}" for part in ("gpu", "quic", "background-networking", "component-update", "sync")]
-    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    shown = subprocess.run(
-        [*command, (tmp_path / "report.html").as_uri()], capture_output=True, timeout=120, check=True
+def test_every_class_and_kind_has_an_example_and_pictures_stop_at_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(page_module, "PAGE_BYTES", 1_500_000)
+    monkeypatch.setattr(gallery, "ENOUGH", 0)
+    truth, results = workloads.to_coco(workloads.make(workloads.Shape(300, 100, 3, 10, 8)), 100)
+    truth["images"] = [image | {"file_name": "noise.jpg"} for image in truth["images"]]
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)).save(
+        tmp_path / "noise.jpg"
     )
-    page = Page(shown.stdout.decode())
-    assert len(page.all("polyline")) == 5
-    assert "score 0.6: precision 0.667, recall 0.667, F1 0.667" in page.texts
-    assert "1 of 2: cat predicted as dog" in [cell.get("title") for cell in page.all("td")]
+    report = kcm.evaluate(truth, results)
+    page = page_of(report, tmp_path, tmp_path)
+    assert 1_200_000 < (tmp_path / "report.html").stat().st_size < 1_500_000
+    assert "no room" in page.pictures()[-1]
+
+    held = [int(scene["id"]) for scene in page.packed("scenes")["scenes"]]
+    lowest, rows = report.best_f1().score, report.matches()
+    false = [row for row in rows if row["outcome"] == "false_positive" and row["score"] >= lowest]
+    errors = [(row["image_id"], row["class_id"], row["error"]) for row in false]
+    scenes = page.packed("scenes")["scenes"]
+    with_objects = {label + 1 for scene in scenes for label in scene["objects"]["label"]}
+    assert {row["class_id"] for row in rows if row["error"] == "missed"} <= with_objects
+    assert len(held) < 200 and held[:12] == [row["image_id"] for row in report.worst_images()]
+    assert {error[1:] for error in errors if error[0] in held} == {error[1:] for error in errors}

@@ -82,15 +82,18 @@ def test_classes_that_are_not_chosen_still_share_the_cap():
 )
 def test_which_detections_are_judged(scene, counts):
     report = kcm.evaluate(*scene.files())
-    found, drawn = report.counts(score=0), report.scene(1)
+    found, outcomes = report.counts(score=0), [row["outcome"] for row in report.matches()]
     assert (found.true_positives, found.false_positives, found.misses) == counts
-    assert (drawn.detection_hits.sum(), drawn.detection_false.sum()) == counts[:2]
+    assert tuple(map(outcomes.count, ["true_positive", "false_positive", "missed"])) == counts
 
 
 def test_the_report_of_fixed_ap_counts_only_what_is_within_the_cap():
     scene = one_image([[*A, 0], [*B, 0]], [[*A, 0, 0.9], [*A, 0, 0.8], [*B, 0, 0.7], [*A, 0, 0.6]])
     report = kcm.evaluate(*scene.files(), rules="lvis_fixed", max_detections=2)
     counts = report.counts(score=0)
+    assert [(row["outcome"], row["object_id"]) for row in report.matches()] == [
+        *[("true_positive", 1), ("false_positive", None), ("ignored", None), ("ignored", None), ("missed", 2)]
+    ]
     assert (counts.true_positives, counts.false_positives, counts.misses) == (1, 1, 1)
     assert report.recall[0, 0, 0, 0] == report.summary["AR2"] == 0.5
     assert report.confusion_matrix(score=0).cells[:, 2].sum() == 3  # the hit, the false one and the miss

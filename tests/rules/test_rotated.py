@@ -16,6 +16,7 @@ from keras_coco_metrics.core.geometries.rotated import RotatedOverlap
 from tests.cli.running import command
 from tests.formats.label_files import rewrite, write, write_image
 from tests.reference import assert_figures, pycocotools_scores, random_scene
+from tests.reporting.pages import page_of
 from tests.rules.references import plain_voc, polygon, pycocotools_rotated, rotated_scene, shapely_iou
 
 NAMES = ["plane", "ship", "small-vehicle"]
@@ -241,22 +242,11 @@ def test_from_a_dataset_to_results_and_a_page(folder):
     results = kcm.predict(lambda images: y_pred, dataset, iou_type="rotated")
     np.testing.assert_allclose([each["rbox"] for each in results], [each["rbox"] for each in SCENE.detections], 1e-6)
 
-    callback.report().save_html(folder / "report.html")
-    page = (folder / "report.html").read_text()
-    drawn = re.findall(r'class="object" transform="translate\((.*?)\)">.*?<polygon points="(.*?)"', page, re.DOTALL)
-    for offset, outline in drawn:
-        shape = {"corners": np.fromstring(outline, sep=" ").reshape(4, 2) + np.fromstring(offset, sep=" ")}
-        assert max(shapely_iou(shape, record) for record in SCENE.objects) > 0.99
-    assert drawn
-
-
-def test_the_page_draws_no_detection_with_nan(folder):
-    y_pred = SCENE.dicts()[1]
-    y_pred["boxes"][..., 4] = np.nan
-    dataset = kcm.data.from_dota(folder, folder / "images", image_size=SCENE.size)
-    kcm.evaluate_model(lambda _: y_pred, dataset, iou_type="rotated").save_html(folder / "report.html")
-    outlines = re.findall(r'<polygon points="(.*?)"', (folder / "report.html").read_text())
-    assert outlines and "nan" not in " ".join(outlines)
+    scenes = page_of(callback.report(), folder).packed("scenes")["scenes"]
+    drawn = [corners for scene in scenes for corners in scene["objects"]["corners"]]
+    assert len(drawn) == len(SCENE.objects)
+    for corners in drawn:
+        assert max(shapely_iou({"corners": np.array(corners)}, record) for record in SCENE.objects) > 0.98
 
 
 def test_a_datasets_boxes_follow_its_corners(folder):

@@ -51,8 +51,8 @@ def test_each_rule(objects, detections, verdicts):
     objects = [place | {"bbox": box, "iscrowd": difficult, "area": 100} for box, difficult in objects]
     detections = [place | {"bbox": box, "score": -rank} for rank, box in enumerate(detections)]
     report = kcm.evaluate(*Scene([1], [1], objects, detections).files(), rules="voc")
-    scene, counts = report.scene(1), report.counts(score=-999)
-    assert np.select([scene.detection_hits, scene.detection_false], ["hit", "false"], "-").tolist() == verdicts.split()
+    words, counts = {"true_positive": "hit", "false_positive": "false", "ignored": "-"}, report.counts(score=-999)
+    assert [words[row["outcome"]] for row in report.matches() if row["outcome"] in words] == verdicts.split()
     assert (counts.true_positives, counts.false_positives) == (verdicts.count("hit"), verdicts.count("false"))
     assert not report.notes
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_coco_metrics.core.boxes import Boxes
 from keras_coco_metrics.core.geometries.geometry import FileBatch, Geometry, Measures, TensorRows
-from keras_coco_metrics.core.overlap import Overlap, intersection_over_union
+from keras_coco_metrics.core.overlap import Overlap, Reach, intersection_over_union, meeting_bounds
 from keras_coco_metrics.core.shapes import pick
 
 
@@ -54,7 +54,7 @@ class BoxOverlap(Overlap):
         x, y, width, height = self.detections
         return [x + width * 0.5, y + height * 0.5]
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def reach(self, threshold: tf.Tensor) -> Reach:
         # At overlap t, at least t of a detection's side lies within the object's. So from t = 0.5 its centre is
         # inside the object. Below that it is at most 0.5 - t of its side away, and that side is at most 1 / t
         # of the object's. The small terms cover rounding.
@@ -62,6 +62,13 @@ class BoxOverlap(Overlap):
         start, side = tf.split(tf.stack(self.objects), 2)
         margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
         return list(zip(tf.unstack(start - margin, 2), tf.unstack(start + side + margin, 2), strict=True))
+
+    def loose_reach(self, threshold: tf.Tensor) -> tuple[list[tf.Tensor], Reach]:
+        return _bounds_and_size(self.detections), meeting_bounds(_bounds_and_size(self.objects), self.covers, threshold)
+
+
+def _bounds_and_size(boxes: Boxes) -> list[tf.Tensor]:
+    return [boxes.x, boxes.y, boxes.x + boxes.width, boxes.y + boxes.height, tf.sqrt(boxes.area())]
 
 
 GEOMETRY = BoxGeometry()

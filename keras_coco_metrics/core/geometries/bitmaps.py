@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_coco_metrics.core.overlap import Overlap, in_chunks, intersection_over_union
+from keras_coco_metrics.core.overlap import Overlap, Reach, in_chunks, intersection_over_union
 from keras_coco_metrics.core.shapes import pick
 from keras_coco_metrics.core.tensorflow_internals import in_xla
 from keras_coco_metrics.core.tracing import on_default_device
@@ -76,7 +76,7 @@ class BitmapOverlap(Overlap):
     def centres(self) -> list[tf.Tensor]:
         return [tf.sqrt(self.detections.pixels)]
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def reach(self, threshold: tf.Tensor) -> Reach:
         # At overlap t, neither has less than t of the other's pixels. The one more pixel covers rounding.
         pixels = self.objects.pixels
         fewest = tf.where(self.covers, np.float64(0), tf.nn.relu(pixels * threshold - 1))

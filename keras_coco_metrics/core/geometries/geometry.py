@@ -71,6 +71,7 @@ class Geometry(abc.ABC):
     mask_threshold: float = 0.5
 
     name: ClassVar[str]
+    overlap_name: ClassVar[str] = "IoU"
 
     # COCO's summary.
     caps: ClassVar[tuple[int, ...]] = (1, 10, 100)
@@ -106,6 +107,10 @@ class Geometry(abc.ABC):
     def unlabelled(self, objects: TensorRows) -> tf.Tensor | None:
         """Which objects have no shape to be found, if that can be."""
         return None
+
+    def outline(self, rows: TensorRows, measures: Measures) -> dict[str, tf.Tensor]:
+        """The shapes that are not bulky, in original pixels, under the names that a reader's columns have."""
+        return {} if rows.boxes is None else {"box": tf.stack(rows.boxes, 1)}
 
     @abc.abstractmethod
     def overlap_in_tensors(self, objects: Any, detections: Any, areas: tf.Tensor, covers: tf.Tensor) -> Overlap:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_coco_metrics.core.boxes import Boxes
 from keras_coco_metrics.core.defaults import POSE_SHARE_OF_BOX
 from keras_coco_metrics.core.geometries.geometry import Axes, FileBatch, Geometry, Measures, TensorRows, sized_by_boxes
-from keras_coco_metrics.core.overlap import Overlap, in_chunks
+from keras_coco_metrics.core.overlap import Overlap, Reach, in_chunks
 
 # The division by ten gives pycocotools' values to the last bit.
 SIGMAS = (
@@ -21,6 +21,7 @@ SIGMAS = (
 
 class KeypointGeometry(Geometry):
     name = "keypoints"
+    overlap_name = "OKS"
     caps = (20,)
     area_names = ("all", "medium", "large")
     recall_by_threshold = True
@@ -41,12 +42,10 @@ class KeypointGeometry(Geometry):
 
     def measure_objects(self, rows: TensorRows) -> Measures:
         measures = self.measure_detections(rows)
-        points = tf.concat([measures.shapes, rows.fields["keypoints"][:, :, 2:]], axis=2)
-        return measures._replace(area=measures.area * POSE_SHARE_OF_BOX, shapes=(points, rows.boxes))
+        return measures._replace(area=measures.area * POSE_SHARE_OF_BOX, shapes=(_with_flags(rows), rows.boxes))
 
     def measure_detections(self, rows: TensorRows) -> Measures:
-        points = rows.fields["keypoints"][:, :, :2]
-        points = points if rows.scale is None else points / rows.scale[:, None, None]
+        points = _points(rows)
         extent = tf.reduce_prod(tf.reduce_max(points, axis=1) - tf.reduce_min(points, axis=1), axis=1)
         finite = tf.math.is_finite(tf.reduce_sum(points, axis=[1, 2]))
         return sized_by_boxes(Measures(extent, finite, shapes=points), rows.boxes)
@@ -55,6 +54,9 @@ class KeypointGeometry(Geometry):
         if "num_keypoints" in objects.fields:
             return objects.fields["num_keypoints"] == 0
         return ~tf.reduce_any(objects.fields["keypoints"][:, :, 2] > 0, axis=1)
+
+    def outline(self, rows: TensorRows, measures: Measures) -> dict[str, tf.Tensor]:
+        return super().outline(rows, measures) | {"keypoints": _with_flags(rows)}
 
     def overlap_in_tensors(
         self, objects: tuple[tf.Tensor, Boxes], detections: tf.Tensor, areas: tf.Tensor, covers: tf.Tensor
@@ -85,6 +87,15 @@ class KeypointGeometry(Geometry):
         return {"keypoints": np.concatenate([diagonal, np.ones_like(diagonal[..., :1])], axis=-1, dtype=np.float32)}
 
 
+def _points(rows: TensorRows) -> tf.Tensor:
+    points = rows.fields["keypoints"][:, :, :2]
+    return points if rows.scale is None else points / rows.scale[:, None, None]
+
+
+def _with_flags(rows: TensorRows) -> tf.Tensor:
+    return tf.concat([_points(rows), rows.fields["keypoints"][:, :, 2:]], axis=2)
+
+
 @dataclasses.dataclass(frozen=True)
 class KeypointOverlap(Overlap):
     objects: tf.Tensor  # [objects, points, 3] float64: x, y, visibility
@@ -102,7 +113,7 @@ class KeypointOverlap(Overlap):
         axes = tf.unstack(self.detections, 2, axis=2)
         return [edge(points, axis=1) for edge in (tf.reduce_min, tf.reduce_max) for points in axes]
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def reach(self, threshold: tf.Tensor) -> Reach:
         # A mean reaches the threshold only if some point does, which is then no further than this from its target.
         squared = -2 * tf.math.log(threshold) * (self.areas + 1) * tf.square(2 * tf.reduce_max(self.sigmas))
         margin = tf.where(self.areas >= 0, tf.sqrt(squared) * 1.001 + 1, np.float64(np.inf))
@@ -113,8 +124,7 @@ class KeypointOverlap(Overlap):
             counted = tf.concat([labelled, *[~tf.reduce_any(labelled, axis=1, keepdims=True)] * 2], axis=1)
             lows.append(tf.reduce_min(tf.where(counted, targets, np.float64(np.inf)), axis=1) - margin)
             highs.append(tf.reduce_max(tf.where(counted, targets, np.float64(-np.inf)), axis=1) + margin)
-        anywhere = tf.fill(tf.shape(margin), np.float64(np.inf))
-        return [*((-anywhere, high) for high in highs), *((low, anywhere) for low in lows)]
+        return [*((None, high) for high in highs), *((low, None) for low in lows)]
 
     def _similarity(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
         truth, found = tf.gather(self.objects, objects), tf.gather(self.detections, detections)

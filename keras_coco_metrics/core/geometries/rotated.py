@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_coco_metrics.core import packed
 from keras_coco_metrics.core.geometries import quadrilaterals
 from keras_coco_metrics.core.geometries.geometry import Axes, FileBatch, Geometry, Measures, TensorRows
-from keras_coco_metrics.core.overlap import Overlap, in_chunks, intersection_over_union
+from keras_coco_metrics.core.overlap import Overlap, Reach, in_chunks, intersection_over_union, meeting_bounds
 from keras_coco_metrics.core.shapes import pick
 
 _PAIR_BYTES = 16 * 8 * 4  # a few float64 tensors with a row for each pair of sides
@@ -44,6 +44,9 @@ class RotatedGeometry(Geometry):
         finite = rows.boxes.finite() & tf.math.is_finite(rows.fields["angle"])
         return Measures(rows.boxes.area(), finite, shapes=quadrilaterals.corners_of(rows.boxes, rows.fields["angle"]))
 
+    def outline(self, rows: TensorRows, measures: Measures) -> dict[str, tf.Tensor]:
+        return super().outline(rows, measures) | {"corners": measures.shapes}
+
     def overlap_in_tensors(
         self, objects: tf.Tensor, detections: tf.Tensor, areas: tf.Tensor, covers: tf.Tensor
     ) -> Overlap:
@@ -72,16 +75,8 @@ class RotatedOverlap(Overlap):
         """The left, top, right and bottom of each detection, and the root of its area."""
         return _bounds_and_size(self.detections)
 
-    def reach(self, threshold: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        # To overlap by t, the bounds must meet, and each area must be at least t of the other.
-        left, top, right, bottom, size = _bounds_and_size(self.objects)
-        anywhere, ratio = tf.fill(tf.shape(size), np.float64(np.inf)), tf.sqrt(threshold) * (1 - 1e-6)
-        margin = tf.where(threshold > 0, np.float64(0), anywhere)
-        return [
-            *((-anywhere, far + margin) for far in (right, bottom)),
-            *((near - margin, anywhere) for near in (left, top)),
-            (size * ratio * tf.cast(~self.covers, tf.float64), (size + 1e-30) / ratio),
-        ]
+    def reach(self, threshold: tf.Tensor) -> Reach:
+        return meeting_bounds(_bounds_and_size(self.objects), self.covers, threshold)
 
     def _overlap(self, objects: tf.Tensor, detections: tf.Tensor) -> tf.Tensor:
         shapes = pick(self.objects, objects), pick(self.detections, detections)

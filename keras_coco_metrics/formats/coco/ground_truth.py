@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from keras_coco_metrics.formats import ids, segmentations
@@ -65,8 +66,10 @@ def read_coco(source: Any, fields: set[str], notes: list[str] | None, for_scorin
     points = _declared_keypoints(document.categories)
     if objects.keypoints is not None and not annotations:
         objects = replace(objects, keypoints=np.zeros((0, points or _COCO_KEYPOINTS, 3)))
-    _note_departures(table, annotations, objects.crowd, notes)
-    truth = GroundTruth(images, category_ids, names, objects, points)
+    given = [annotation.id for annotation in annotations]
+    _note_departures(table, annotations, given, objects.crowd, notes)
+    objects = objects if None in given else replace(objects, id=np.fromiter(given, object, len(given)))
+    truth = GroundTruth(images, category_ids, names, objects, points, _declared_skeleton(document.categories))
     if not is_lvis(document.images):
         return truth
     return with_lvis_fields(truth, document.images, [category for _, category in categories], opened.name, notes)
@@ -123,10 +126,23 @@ def _declared_keypoints(categories: list[Category]) -> int:
     return next((len(points) for points in names if isinstance(points, list) and points), 0)
 
 
-def _note_departures(table: Table, annotations: list[Any], crowd: np.ndarray, notes: list[str] | None) -> None:
+def _declared_skeleton(categories: list[Category]) -> tuple[tuple[int, int], ...]:
+    """COCO counts the keypoints from 1, and some tools from 0. It is only drawn, so a malformed one is no error."""
+    try:
+        limbs = msgspec.convert(
+            next((each.skeleton for each in categories if each.skeleton), []), list[tuple[int, int]]
+        )
+    except msgspec.ValidationError:
+        return ()
+    first = int(all(0 not in limb for limb in limbs))
+    return tuple((start - first, end - first) for start, end in limbs)
+
+
+def _note_departures(
+    table: Table, annotations: list[Any], given: list[Any], crowd: np.ndarray, notes: list[str] | None
+) -> None:
     if notes is None:
         return
-    given = [annotation.id for annotation in annotations]
     uses = Counter(given)
     if 0 in uses or "0" in uses:
         table.note(

@@ -66,6 +66,7 @@ class Category(Struct, gc=False):
     id: int
     name: Id | None = None
     keypoints: Any = None
+    skeleton: Any = None
     frequency: Any = None  # only in LVIS
 
 

@@ -1,41 +1,62 @@
-// Sorting and filtering the class table.
+// The class table: its counts follow the threshold, and it can be sorted and filtered.
 {
-  const NAME_COLUMN = 1;
-  const table = document.getElementById("class-table");
+  const table = byId("class-table");
   const headings = [...table.tHead.rows[0].cells];
   const rows = [...table.tBodies[0].rows];
+  const columnOf = (key) => headings.findIndex((heading) => heading.dataset.key === key);
+  const [NAME, ID] = [columnOf("name"), columnOf("id")];
+  const FILTERS = { text: byId("class-filter"), fewest: byId("fewest"), most: byId("most") };
 
-  function sortBy(column) {
-    const was = headings[column].ariaSort;
-    const ascending = was ? was === "descending" : column <= NAME_COLUMN;
-    for (const heading of headings) heading.ariaSort = null;
-    headings[column].ariaSort = ascending ? "ascending" : "descending";
-
-    const sign = ascending ? 1 : -1;
+  function sort() {
+    const column = headings.findIndex((heading) => heading.ariaSort);
+    if (column < 0) return;
+    const sign = headings[column].ariaSort === "ascending" ? 1 : -1;
     // Undefined figures, shown as a dash, go last in either direction.
     const byNumber = (a, b) => isNaN(a) - isNaN(b) || sign * (a - b) || 0;
-    const byName = (a, b) => sign * collator.compare(a, b);
-    const compare = column === NAME_COLUMN ? byName : byNumber;
+    const compare = column === NAME ? (a, b) => sign * collator.compare(a, b) : byNumber;
     const sorted = rows.toSorted((a, b) => compare(a.cells[column].textContent, b.cells[column].textContent));
     table.tBodies[0].replaceChildren();
-    table.tBodies[0].append(...sorted);
+    fill(table.tBodies[0], {}, sorted);
   }
 
-  headings.forEach((heading, column) => (heading.onclick = () => sortBy(column)));
+  headings.forEach((heading, column) => {
+    heading.onclick = () => {
+      const ascending = heading.ariaSort ? heading.ariaSort === "descending" : column <= ID;
+      for (const each of headings) each.ariaSort = null;
+      heading.ariaSort = ascending ? "ascending" : "descending";
+      sort();
+    };
+  });
 
-  document.getElementById("class-filter").oninput = (event) => {
-    const wanted = event.target.value.trim().toLowerCase();
-    for (const row of rows) {
-      const [id, name] = row.cells;
-      row.hidden = id.textContent !== wanted && !name.textContent.toLowerCase().includes(wanted);
-    }
-  };
+  for (const [key, input] of Object.entries(FILTERS)) input.oninput = () => choose({ [key]: input.value });
 
-  table.onclick = ({ target }) => {
-    if (!target.dataset.label) return;
-    for (const select of document.querySelectorAll("#curve-class, #confusion-class")) {
-      select.value = target.dataset.label;
-      select.onchange();
+  rows.forEach((row, label) => {
+    row.cells[NAME].onclick = () => {
+      choose({ label });
+      byId("class").focus({ preventScroll: true });
+      byId("errors").scrollIntoView();
+    };
+  });
+
+  let countedAt;
+  function showCounts() {
+    const counts = countsByClass((countedAt = choice.score));
+    for (const key of Object.keys(counts[ALL])) {
+      const [column, show] = [columnOf(key), ["precision", "recall", "f1"].includes(key) ? decimal : String];
+      rows.forEach((row, label) => (row.cells[column].firstChild.data = show(counts[label][key])));
     }
-  };
+    sort();
+  }
+
+  views.push(() => {
+    if (countedAt !== choice.score) showCounts();
+    for (const [key, input] of Object.entries(FILTERS)) if (input.value !== choice[key]) input.value = choice[key];
+    const wanted = choice.text.trim().toLowerCase();
+    rows.forEach((row, label) => {
+      const isNamed = row.cells[ID].textContent === wanted || names[label].toLowerCase().includes(wanted);
+      row.hidden = !(isNamed && isListed(label));
+      row.cells[NAME].firstChild.ariaPressed = label === choice.label;
+    });
+    byId("class-count").textContent = `${whole(rows.filter((row) => !row.hidden).length)} of ${whole(ALL)} classes`;
+  });
 }

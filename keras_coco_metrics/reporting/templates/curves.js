@@ -1,86 +1,97 @@
-// The two charts: precision against recall, and all three ratios against the score.
+// Precision against recall, and all three ratios against the score threshold. Each is constant between two scores.
 {
-  const [WIDTH, HEIGHT] = [600, 380];
-  const [LEFT, RIGHT, TOP, BOTTOM] = [40, WIDTH - 16, 10, HEIGHT - 42];
+  const RATIOS = { precision: "precision", recall: "recall", f1: "F1" };
 
-  function pointsOf(curves, label) {
-    const objects = label === null ? data.objects.reduce((sum, count) => sum + count, 0) : data.objects[label];
-    return (label === null ? curves.overall : curves.classes[label]).map(([score, hits, falses]) => ({
-      score,
-      precision: hits / (hits + falses),
-      recall: hits / objects,
-      F1: (2 * hits) / (hits + falses + objects),
-    }));
-  }
-
-  const lowest = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
-  const bestF1 = (points) => lowest(points, (point) => -point.F1);
-  const describe = (point) =>
-    `score ${point.score}: ` +
-    ["precision", "recall", "F1"].map((key) => `${key} ${point[key].toFixed(3)}`).join(", ");
-
-  function axes(xTitle, low, high) {
-    const parts = [svg("text", { x: (LEFT + RIGHT) / 2, y: HEIGHT - 8 }, xTitle)];
-    for (const share of [0, 0.2, 0.4, 0.6, 0.8, 1]) {
-      const x = LEFT + share * (RIGHT - LEFT);
-      const y = BOTTOM + share * (TOP - BOTTOM);
-      parts.push(
-        svg("line", { x1: x, x2: x, y1: TOP, y2: BOTTOM }),
-        svg("line", { x1: LEFT, x2: RIGHT, y1: y, y2: y }),
-        svg("text", { x, y: BOTTOM + 16 }, Number((low + share * (high - low)).toPrecision(3))),
-        svg("text", { x: LEFT - 16, y: y + 4 }, share),
-      );
+  // The counts at each score that a detection has, highest first.
+  function pointsFrom(hits, falses, objects) {
+    const points = [];
+    for (let [level, hit, wrong] = [levels.length - 1, 0, 0]; level >= 0; level--) {
+      if (!hits[level + 1] && !falses[level + 1]) continue;
+      [hit, wrong] = [hit + hits[level + 1], wrong + falses[level + 1]];
+      points.push({ score: levels[level], ...countsFrom(hit, wrong, objects) });
     }
-    return parts;
+    return points;
   }
 
-  // Each series has a `title`, its `points`, and the `key` of theirs that goes on the vertical axis.
-  function chart(figure, xKey, series) {
-    const xs = series.flatMap(({ points }) => points.map((point) => point[xKey]));
-    const [low, high] = [Math.min(0, ...xs), Math.max(1, ...xs)];
-    const place = (point, key) => ({
-      cx: LEFT + ((point[xKey] - low) / (high - low)) * (RIGHT - LEFT),
-      cy: BOTTOM + point[key] * (TOP - BOTTOM),
-    });
+  const outcomes = (table, label) => [byLevel(table, label, 1), byLevel(table, label, 0), data.objects[label]];
 
-    const drawing = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img" }, ...axes(xKey, low, high));
-    const legend = series.map(({ title }, index) => html("span", { class: `series-${index}` }, title));
-    const reading = html("div", {}, "No detection matches an object.");
-    figure.replaceChildren(drawing, html("figcaption", {}, ...legend, reading));
-    if (!xs.length) return;
+  function pointsOnceFixed(label, kind) {
+    const [hits, falses, objects] = outcomes(data.tables.outcomes[0], label);
+    if (kind === MISSED) return pointsFrom(hits, falses, objects - data.errors[MISSED].count[label]);
+    const [gained, gone] = [data.tables.mended, data.tables.errors].map((table) => byLevel(table, label, kind));
+    const changed = (counts, changes, sign) => counts.map((count, level) => count + sign * changes[level]);
+    return pointsFrom(changed(hits, gained, 1), changed(falses, gone, -1), objects);
+  }
 
-    const spots = [];
-    series.forEach(({ points, key }, index) => {
-      if (!points.length) return;
-      const placed = points.map((point) => ({ point, index, ...place(point, key) }));
-      const line = svg("polyline", { points: placed.map(({ cx, cy }) => `${cx},${cy}`).join(" ") });
-      const ring = svg("circle", { class: "ring", r: 5, ...place(bestF1(points), key) });
-      drawing.append(svg("g", { class: `series-${index}` }, line, ring));
-      spots.push(...placed);
-    });
+  const pointAt = (points, score) => points.findLast((point) => point.score >= score);
+  const ratiosOf = (point) => Object.entries(RATIOS).map(([key, name]) => `${name} ${decimal(point[key])}`).join(", ");
 
-    const dot = drawing.appendChild(svg("circle", { r: 3.5 }));
-    function read({ point, index, cx, cy }) {
-      fill(dot, { cx, cy, class: `dot series-${index}` }, []);
-      reading.textContent = describe(point);
+  // Marks the threshold, or the score under the pointer. `dots` gives the places of a point's marks.
+  function follow(chart, points, scoreAt, dots) {
+    const marks = chart.drawing.appendChild(svg("g", { class: "marks" }));
+    function read(score) {
+      const point = pointAt(points, score);
+      const at = Number.isFinite(score) ? `From score ${score}` : "At any score";
+      chart.reading.textContent = `${at}: ${point ? ratiosOf(point) : "no detections"}`;
+      const places = point ? dots(point, score).filter((place) => place.every(Number.isFinite)) : [];
+      marks.replaceChildren(...places.map(([a, b]) => svg("circle", { cx: chart.x(a), cy: chart.y(b), r: 4 })));
     }
-    drawing.onpointermove = (event) => {
-      const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(drawing.getScreenCTM().inverse());
-      read(lowest(spots, ({ cx, cy }) => Math.hypot(cx - x, cy - y)));
-    };
-    drawing.onpointerleave = () => read(lowest(spots, ({ point }) => -point.F1));
-    drawing.onpointerleave();
+    read(choice.score);
+    if (!points.length) return;
+    chart.drawing.onpointermove = (event) => read(scoreAt(event));
+    chart.drawing.onpointerleave = () => read(choice.score);
+    chart.drawing.onclick = (event) => choose({ score: scoreAt(event) });
   }
 
-  classChooser(document.getElementById("curve-class"), "All classes", (label) => {
-    const series = (curves, key) => ({
-      title: `${key} at IoU ${curves.iou.toFixed(2)}`,
-      points: pointsOf(curves, label),
-      key,
-    });
-    const byIou = data.curves.map((curves) => series(curves, "precision"));
-    const byRatio = ["precision", "recall", "F1"].map((key) => series(data.curves[0], key));
-    chart(document.getElementById("precision-recall"), "recall", byIou);
-    chart(document.getElementById("by-score"), "score", byRatio);
+  function precisionRecall(points) {
+    const { label, kind } = choice;
+    const chart = chartIn(byId("precision-recall"), "recall", [0, 1], "Precision against recall");
+    const curves = data.ious.map((iou, row) => [
+      `precision at ${overlapName} ${iou.toFixed(2)}`,
+      row ? pointsFrom(...outcomes(data.tables.outcomes[row], label)) : points,
+    ]);
+    if (kind !== null) curves.push([`with ${kinds[kind]} errors fixed`, pointsOnceFixed(label, kind)]);
+    for (const [title, curve] of curves) {
+      const steps = curve.flatMap(({ recall, precision }, row) => [
+        [curve[row - 1]?.recall ?? 0, precision],
+        [recall, precision],
+      ]);
+      chart.series(title).append(chart.line(steps.filter((step) => step.every(Number.isFinite))));
+    }
+    function nearest({ offsetX, offsetY }) {
+      const distance = (point) => Math.hypot(chart.x(point.recall) - offsetX, chart.y(point.precision) - offsetY);
+      return thresholdFor(points.reduce((best, point) => (distance(point) < distance(best) ? point : best)), points);
+    }
+    follow(chart, points, nearest, (point) => [[point.recall, point.precision]]);
+  }
+
+  // A short number that keeps just the detections down to this point.
+  function thresholdFor(point, points) {
+    const shorter = [1e3, 1e4, 1e6].map((unit) => Math.floor(point.score * unit) / unit);
+    return (data.hasEveryScore && shorter.find((score) => pointAt(points, score) === point)) || point.score;
+  }
+
+  function byScore(points) {
+    const [low, high] = SCORE_SPAN;
+    const chart = chartIn(byId("by-score"), "score threshold", SCORE_SPAN, "Precision, recall and F1 against the score");
+    for (const [key, name] of Object.entries(RATIOS)) {
+      const steps = points.flatMap((point, row) => [
+        [point.score, point[key]],
+        [points[row + 1]?.score ?? low, point[key]],
+      ]);
+      chart.series(name).append(chart.line(steps.filter((step) => step.every(Number.isFinite))));
+    }
+    function underPointer(event) {
+      const score = Number(Math.max(low, Math.min(high, chart.valueAt(event))).toFixed(3));
+      return data.hasEveryScore ? score : (levels[levelAt(score)] ?? score);
+    }
+    const dots = (point, score) => Object.keys(RATIOS).map((key) => [Math.max(low, score), point[key]]);
+    follow(chart, points, underPointer, dots);
+  }
+
+  addCharts(() => {
+    const points = pointsFrom(...outcomes(data.tables.outcomes[0], choice.label));
+    precisionRecall(points);
+    byScore(points);
   });
 }

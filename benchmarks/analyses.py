@@ -29,7 +29,7 @@ def analyses_against_hotcoco(seed: int, rounds: int) -> None:
     truth, a = peers.as_rows(arrays, 80)
     b = _worse(a, seed)
     for resamples, times in ((100, min(rounds, 3)), (1000, 0)):
-        reports, jobs = iter([_reports(truth, a, b) for _ in range(times + 2)]), [_job(truth, rows) for rows in (a, b)]
+        reports, jobs = [_reports(truth, a, b) for _ in range(times + 2)], [_job(truth, rows) for rows in (a, b)]
         runs = {
             OURS: functools.partial(_differences, reports, resamples),
             "hotcoco": functools.partial(_hotcocos_differences, jobs, resamples),
@@ -40,7 +40,7 @@ def analyses_against_hotcoco(seed: int, rounds: int) -> None:
     truth, a = peers.as_rows(arrays | {"gt_crowd": np.zeros_like(arrays["gt_crowd"])}, 80)
     for title, eager_batches in (("`errors`", 0), ("`errors`, in a process's first calls", math.inf)):
         with mock.patch.object(warming, "EAGER_BATCHES", eager_batches):
-            reports, job = iter(_reports(truth, *[a] * (rounds + 2))), _job(truth, a)
+            reports, job = _reports(truth, *[a] * (rounds + 2)), _job(truth, a)
             runs = {OURS: functools.partial(_errors, reports), "hotcoco": functools.partial(_hotcocos_errors, job)}
             _show(title, race(runs, rounds))
 
@@ -66,7 +66,7 @@ def each_analysis(seed: int, rounds: int) -> None:
                 report = score()
                 with added_memory() as added:
                     seconds = timed(functools.partial(analysis, report))[0]
-                cells.append(f"{seconds:.2g} s, {added():.0f} MB")
+                cells.append(f"{seconds:.3g} s, {added():.0f} MB")
             row(f"`{name}`", *cells, f"{page.stat().st_size / 1e6:.1f} MB")
 
 
@@ -98,8 +98,8 @@ def _job(truth: dict[str, Any], rows: np.ndarray) -> Any:
     return job
 
 
-def _differences(reports: Iterator[list[kcm.Report]], resamples: int) -> list[float]:
-    document = kcm.compare(*next(reports), resamples).to_dict()
+def _differences(reports: list[list[kcm.Report]], resamples: int) -> list[float]:
+    document = kcm.compare(*reports.pop(), resamples).to_dict()
     return [change["difference"] for change in document["summary"].values()]
 
 
@@ -108,8 +108,8 @@ def _hotcocos_differences(jobs: list[Any], resamples: int) -> list[float]:
     return [found["deltas"][key] for key in found["metric_keys"]]
 
 
-def _errors(reports: Iterator[kcm.Report]) -> list[float]:
-    errors = next(reports).errors()
+def _errors(reports: list[kcm.Report]) -> list[float]:
+    errors = reports.pop().errors()
     return [*(errors[name].count for name in TIDE_NAMES), *(errors[name].ap_gain for name in COMPARABLE_GAINS)]
 
 

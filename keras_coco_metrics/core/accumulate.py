@@ -56,8 +56,16 @@ Integrator: TypeAlias = Callable[[LaneCurves, ResultTables, Shapes], tf.Tensor]
 
 def mean_at_recall_thresholds(curves: LaneCurves, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
     """COCO's average precision: the mean of the best precision at or beyond each recall threshold."""
-    precision = best_beyond_each_recall(lambda hits: hits.precision, 0.0, curves, tables, shapes)
-    return tf.transpose(tf.reduce_mean(precision, axis=0))
+    peaks = peaks_at_each_recall(lambda hits: hits.precision, curves, tables, shapes)
+
+    def further_down(left: tf.Tensor, best: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        best = tf.maximum(best, tf.gather(peaks, left - 1, axis=1))
+        return left - 1, best, total + best
+
+    with tf.name_scope("envelope"):
+        recalls, zeros = tf.size(tables.recall_thresholds), tf.zeros_like(peaks[:, 0])
+        total = tf.while_loop(lambda left, *_: left > 0, further_down, (recalls, zeros, zeros))[2]
+        return tf.transpose(total) / tf.cast(recalls, tf.float64)
 
 
 def area_under_envelope(curves: LaneCurves, tables: ResultTables, shapes: Shapes) -> tf.Tensor:
@@ -101,10 +109,13 @@ def sort_matches(tally: Tally, tables: ResultTables, shapes: Shapes) -> Matches:
     return Matches(row, labels, slot, hit, spared, seen, ahead)
 
 
-def best_beyond_each_recall(
-    value_of: Callable[[Hits], tf.Tensor], floor: float, curves: LaneCurves, tables: ResultTables, shapes: Shapes
+def peaks_at_each_recall(
+    value_of: Callable[[Hits], tf.Tensor], curves: LaneCurves, tables: ResultTables, shapes: Shapes
 ) -> tf.Tensor:
-    """`[R, L, C]`: the highest value among the hits that reach each recall threshold, or `floor` if none does."""
+    """`[L, R, C]`: the highest value among the hits that reach each recall threshold but not the next.
+
+    Where there is none, it is the lowest float.
+    """
     classes, recalls = tf.shape(curves.objects)[0], tf.size(tables.recall_thresholds)
     first_place = shapes.search(curves.places, tf.range(classes))
     cells = flat(_cell_of_nth_hit(curves, first_place, tables, shapes))
@@ -116,12 +127,7 @@ def best_beyond_each_recall(
         peaks = tf.math.unsorted_segment_max(value, cell, recalls * classes)
         return tf.reshape(peaks, [recalls, classes, *value.shape[1:]])
 
-    peaks = curves.stack(peaks_in_cells)
-    with tf.name_scope("envelope"):
-        start = tf.fill(tf.shape(peaks[:, 0]), tf.constant(floor, tf.float64))
-        return tf.scan(
-            lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), tf.range(recalls), start, reverse=True
-        )
+    return curves.stack(peaks_in_cells)
 
 
 def curves_of(matches: Matches, totals: Totals, shapes: Shapes) -> LaneCurves:

@@ -17,7 +17,7 @@ from keras_coco_metrics.core.plan import Loop
 from keras_coco_metrics.core.ranking import Ranked, is_wide, ranks_at
 from keras_coco_metrics.core.rules import Rules
 from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.core.shapes import Shapes, flat, pick
+from keras_coco_metrics.core.shapes import Shapes, flat, pick, without_padding
 from keras_coco_metrics.core.tally import (
     DETECTIONS,
     IGNORED_PARTNER,
@@ -95,9 +95,7 @@ def count(batch: Batch, tables: MatchTables, options: TallyOptions, shapes: Shap
             columns = {"scores": flat(detections.score), "tags": flat(tf.cast(tag, tf.float32))}
             if options.confusion:
                 columns["partners"] = _partner_labels(batch, detections, tables, rules, shapes)
-            columns, log_rows, lengths[DETECTIONS] = _without_padding(
-                columns, flat(detections.label) >= 0, rows, shapes
-            )
+            columns, log_rows, lengths[DETECTIONS] = without_padding(columns, flat(detections.label) >= 0, rows, shapes)
             spared = taken & pick(tables.lanes_in_range, pick(flat(detections.bucket), rows))
             logs |= columns | {"matches": MatchRows(tf.cast(log_rows, tf.int64), hits, spared).log()}
             lengths[MATCHES] = match_count
@@ -138,19 +136,6 @@ def _extremes(batch: Batch, tables: MatchTables, rules: Rules, shapes: Shapes) -
     group = tf.bitcast(tf.stack([objects.image, rules.cap_group(objects.label)], axis=1), tf.int64)
     most = shapes.if_needed(an_image_has_more_than_the_cap, lambda: shapes.most_alike(group, to_find), 0)
     return tf.stack(Extremes(tf.cast(most, tf.float64), *(batch.largest_coordinates or (0.0, 0.0))))
-
-
-def _without_padding(
-    columns: dict[str, tf.Tensor], real: tf.Tensor, rows: tf.Tensor, shapes: Shapes
-) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
-    """The `real` rows of `columns`, where `rows` end up among them, and their number."""
-
-    def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
-        kept, count = shapes.pack(real)
-        moved = shapes.places_in_pack(real, kept, rows)
-        return {name: pick(column, kept) for name, column in columns.items()}, moved, count
-
-    return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)
 
 
 def _image_log(batch: Batch, detections: Ranked, counts: tf.Tensor, shapes: Shapes) -> tuple[tf.Tensor, tf.Tensor]:

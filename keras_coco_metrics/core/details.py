@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_coco_metrics.core.accumulate import Hits, best_beyond_each_recall, curves_of, sort_matches
+from keras_coco_metrics.core.accumulate import Hits, curves_of, peaks_at_each_recall, sort_matches
 from keras_coco_metrics.core.lanes import WORD, ResultTables
 from keras_coco_metrics.core.ranking import as_float, ranks_within
 from keras_coco_metrics.core.rules import Rules
@@ -85,7 +85,9 @@ def _curves(tables: ResultTables, tally: Tally) -> list[tf.Tensor]:
         def zero_if_none(best: tf.Tensor) -> tf.Tensor:
             return tf.where(best == tf.float64.min, tf.constant(0, tf.float64), best)
 
-        best = best_beyond_each_recall(both, tf.float64.min, curves_of(matches, tally.totals, DYNAMIC), tables, DYNAMIC)
+        peaks = peaks_at_each_recall(both, curves_of(matches, tally.totals, DYNAMIC), tables, DYNAMIC)
+        recalls, last = tf.range(tf.shape(peaks)[1]), peaks[:, -1]
+        best = tf.scan(lambda best, at: tf.maximum(best, tf.gather(peaks, at, axis=1)), recalls, last, reverse=True)
         label = tf.cast(tally.logs["tags"], tf.int32) // tf.shape(tables.in_range)[0]
         first = tf.math.unsorted_segment_max(score, label, tf.shape(tally.totals.objects)[0])
         return [matches.labels, *tf.unstack(zero_if_none(best), 2, axis=3), zero_if_none(first)]

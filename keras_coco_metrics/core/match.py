@@ -9,7 +9,6 @@ import tensorflow as tf
 from keras_coco_metrics.core.batch import Batch, Objects
 from keras_coco_metrics.core.greedy import Candidates, Progress, Targets
 from keras_coco_metrics.core.lanes import MatchTables, count_reached
-from keras_coco_metrics.core.overlap import Reach
 from keras_coco_metrics.core.pairs import Pairs, Search, coarse, each_bound, fold_buffers, pairs_in_window
 from keras_coco_metrics.core.piles import fold_loads
 from keras_coco_metrics.core.plan import Loop, plan_steps
@@ -29,7 +28,7 @@ def match(
     batch: Batch, detections: Ranked, targets: Targets, tables: MatchTables, rules: Rules, loop: Loop, shapes: Shapes
 ) -> Matched:
     with tf.name_scope("plan"):
-        search = search_among(batch, detections, batch.overlap.reach(tables.thresholds[0]))
+        search = search_among(batch, detections, tables.thresholds[0])
         source = flat(detections.source)
         plan = plan_steps(batch, tf.shape(detections.label)[1], tables, loop, shapes)
         # Static shapes keep a row for every detection. Dynamic ones start with none, and a size that is known
@@ -99,9 +98,10 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.to_graph(function, recursive=False)
 
 
-def search_among(batch: Batch, detections: Ranked, reach: Reach) -> Search:
+def search_among(batch: Batch, detections: Ranked, threshold: tf.Tensor) -> Search:
+    reach = each_bound(coarse, batch.overlap.reach(threshold))
     label = tf.where(detections.usable, detections.label, -1)
-    return Search(batch.objects.image, batch.objects.label, label, detections.centres, each_bound(coarse, reach))
+    return Search(batch.objects.image, batch.objects.label, label, detections.centres, reach)
 
 
 def _unmatched(rows: tf.Tensor, used: tf.Tensor) -> Progress:

@@ -35,9 +35,9 @@ class Overlap(abc.ABC):
         """For each of `centres`, the lowest and the highest that can overlap each object by `threshold`."""
         return []
 
-    def loose_reach(self, threshold: tf.Tensor) -> tuple[list[tf.Tensor], Reach]:
-        """Both of those, for a low `threshold`, at which other numbers may rule out more."""
-        return self.centres(), self.reach(threshold)
+    def for_low_thresholds(self) -> "Overlap":
+        """The same overlap, with the `centres` that rule out most where the threshold is far below 0.5."""
+        return self
 
 
 def meeting_bounds(objects: list[tf.Tensor], covers: tf.Tensor, threshold: tf.Tensor) -> Reach:

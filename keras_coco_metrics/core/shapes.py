@@ -99,6 +99,19 @@ def true_rows(mask: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.squeeze(tf.where(mask), 1), tf.int32)
 
 
+def without_padding(
+    columns: dict[str, tf.Tensor], real: tf.Tensor, rows: tf.Tensor, shapes: Shapes
+) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+    """The `real` rows of `columns`, where `rows` end up among them, and their number."""
+
+    def drop() -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+        kept, count = shapes.pack(real)
+        moved = shapes.places_in_pack(real, kept, rows)
+        return {name: pick(column, kept) for name, column in columns.items()}, moved, count
+
+    return tf.cond(tf.reduce_all(real), lambda: (columns, rows, tf.size(real)), drop)
+
+
 def run_numbers(lengths: tf.Tensor) -> tf.Tensor:
     """0, 1, 2 and so on as int32, each as often as its length says. `tf.repeat` takes several times as long."""
     ends = tf.cumsum(tf.cast(lengths, tf.int32))

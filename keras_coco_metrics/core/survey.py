@@ -11,10 +11,10 @@ from keras_coco_metrics.core.batch import Batch
 from keras_coco_metrics.core.entrants import Entrants
 from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.match import object_buckets, search_among
-from keras_coco_metrics.core.pairs import coarse, pairs_in_window
+from keras_coco_metrics.core.pairs import pairs_in_window
 from keras_coco_metrics.core.plan import Loop, plan_steps
 from keras_coco_metrics.core.rules import Rules
-from keras_coco_metrics.core.shapes import DYNAMIC, flat, pick, true_rows
+from keras_coco_metrics.core.shapes import DYNAMIC, flat, pick, without_padding
 
 BACKGROUND_IOU = 0.1  # up to this overlap, a detection has nothing to do with an object
 
@@ -44,14 +44,13 @@ class Survey(NamedTuple):
 
 def survey(rules: Rules, tables: MatchTables, batch: Batch) -> Survey:
     """Lists the pairs that reach `BACKGROUND_IOU` or the lowest threshold."""
+    batch = batch._replace(overlap=batch.overlap.for_low_thresholds())
     batch, detections, _ = Entrants.of(batch, tables, rules, DYNAMIC)
     objects, source, logged = batch.objects, flat(detections.source), flat(detections.label) >= 0
     least = tf.minimum(tables.thresholds[0], BACKGROUND_IOU)
 
-    marks, reach = batch.overlap.loose_reach(least)
-    marks = [pick(coarse(mark), detections.source) for mark in marks]
     pooled = batch._replace(objects=objects._replace(label=tf.minimum(objects.label, 0)))
-    search = search_among(pooled, detections._replace(label=tf.minimum(detections.label, 0), centres=marks), reach)
+    search = search_among(pooled, detections._replace(label=tf.minimum(detections.label, 0)), least)
     plan = plan_steps(pooled, tf.shape(detections.label)[1], tables, Loop(), DYNAMIC)
 
     def in_window(window: tf.Tensor, found: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
@@ -66,10 +65,10 @@ def survey(rules: Rules, tables: MatchTables, batch: Batch) -> Survey:
     ]
     found = tf.while_loop(lambda window, _: window < plan.windows, in_window, (0, found), parallel_iterations=1)[1]
     near_object, near_detection, overlap = (each.concat() for each in found)
-    place = tf.cumsum(tf.cast(logged, tf.int32), exclusive=True)
+    kept, near_detection, _ = without_padding({"source": source}, logged, near_detection, DYNAMIC)
     frequency = tf.zeros_like(objects.label) if batch.federation is None else batch.federation.frequency
     return Survey(
         SurveyedObjects(objects.label, object_buckets(objects, tables), objects.reusable, frequency),
-        pick(source, true_rows(logged)),
-        NearPairs(near_object, pick(place, near_detection), overlap),
+        kept["source"],
+        NearPairs(near_object, near_detection, overlap),
     )

@@ -40,9 +40,8 @@ def resampled(
     function = SharedFunction(weighted_summary, (views.settings.rules,), (views.tables, tally), _specs)
     images, (cells, lanes) = len(views.tally.logs["images"]), views.tally.totals.found.shape
     curve_cells = lanes * len(views.settings.recall_thresholds) * len(tally.matches.labels)
-    at_once = (
-        BATCH_NUMBERS // max(curve_cells, cells * lanes, 2 * int(tf.size(tally.matches.seen)), images * copies) + 1
-    )
+    largest = max(curve_cells, cells * lanes, 2 * int(tf.size(tally.matches.seen)), images * copies)
+    at_once = BATCH_NUMBERS // largest + 1
 
     figures, per_class, waiting = [], [], draws()
     with progress_bar(count, "resample", logged=count > 10 * at_once) as progress:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_coco_metrics.formats.readers import without_collector
 from keras_coco_metrics.reporting import bootstrap
 from keras_coco_metrics.reporting.bootstrap import RESAMPLES, Interval
 from keras_coco_metrics.reporting.calibration import MAX_BINS, Calibration, why_not_probabilities
@@ -125,6 +126,7 @@ class Analyses:
 
     # Analyses of single objects and detections
 
+    @without_collector()
     def matches(self, iou: float | None = None) -> list[dict[str, Any]]:
         """One dict for each detection, with its outcome, object and overlap, and one for each missed object."""
         return rows(self.match_columns(iou))
@@ -179,8 +181,8 @@ class Analyses:
             self._diagnoses[position] = Diagnosis.of(self.evidence.judged(position), self.evidence)
         return self._diagnoses[position]
 
-    def match_columns(self, iou: float | None = None) -> dict[str, list[Any]]:
-        return match_columns(self.diagnosis(iou), self.evidence.records, self.findings)
+    def match_columns(self, iou: float | None = None, brief: bool = False) -> dict[str, list[Any]]:
+        return match_columns(self.diagnosis(iou), self.evidence.records, self.findings, brief)
 
     def resamples(self, count: int, seed: int) -> Resamples:
         bootstrap.check_draws(count, seed)

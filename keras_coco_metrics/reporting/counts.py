@@ -46,8 +46,13 @@ class Counts:
     def to_dict(self) -> dict[str, Any]:
         """The fields and ratios as plain numbers or lists. An infinite score becomes None, as JSON needs."""
         values = {**vars(self), "precision": self.precision, "recall": self.recall, "f1": self.f1}
-        values["score"] = np.where(np.isfinite(self.score), self.score, np.array(None))
+        values["score"] = finite_or_none(self.score)
         return {name: np.asarray(value).tolist() for name, value in values.items()}
+
+
+def finite_or_none(values: Any) -> Any:
+    """As plain numbers or lists. JSON has no NaN or infinity."""
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def ratio(part: Any, whole: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 from keras_coco_metrics.reporting.analyses import Analyses, Row, rows
 from keras_coco_metrics.reporting.calibration import why_not_probabilities
-from keras_coco_metrics.reporting.matches import BOX
 from keras_coco_metrics.reporting.text import printable
 
 
@@ -51,9 +50,6 @@ def full_document(report: Analyses, resamples: int, seed: int) -> dict[str, Any]
         lists = {name: getattr(points, name).tolist() for name in ("score", "precision", "recall")}
         return {"class_id": class_id, **lists}
 
-    # As columns, and without what the ids lead to, the matches take a quarter of the room.
-    columns = report.match_columns() if report.has_evidence else {}
-    matches = {key: column for key, column in columns.items() if key not in ("file_name", "class_name", *BOX)}
     confusion = None
     if report.findings.confusions is not None:
         matrix = report.confusion_matrix()
@@ -70,7 +66,7 @@ def full_document(report: Analyses, resamples: int, seed: int) -> dict[str, Any]
         "calibration": None if why_not_probabilities(report.counter().overall) else report.calibration().to_dict(),
         "errors": errors_document(report) if report.has_evidence else None,
         "interval": interval_document(report, resamples, seed) if report.has_evidence and resamples else None,
-        "matches": matches or None,
+        "matches": report.match_columns(brief=True) if report.has_evidence else None,
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_coco_metrics.formats.columns import RecordColumns
+from keras_coco_metrics.reporting.counts import finite_or_none
 from keras_coco_metrics.reporting.errors import KINDS, MISSED, NO_ERROR, Diagnosis
 from keras_coco_metrics.reporting.findings import Findings, Originals
 
@@ -14,8 +15,11 @@ TRUE, FALSE, IGNORED, UNFOUND = range(len(OUTCOMES))
 BOX = ("x", "y", "width", "height")
 
 
-def match_columns(diagnosis: Diagnosis, records: Originals, findings: Findings) -> dict[str, list[Any]]:
-    """Image after image: its detections, best first, then those beyond the cap, and then its unfound objects."""
+def match_columns(diagnosis: Diagnosis, records: Originals, findings: Findings, brief: bool) -> dict[str, list[Any]]:
+    """Image after image: its detections, best first, then those beyond the cap, and then its unfound objects.
+
+    A `brief` table lacks the names and boxes, which the ids lead to.
+    """
     judged, objects, detections = diagnosis.judged, records.objects, records.detections
     is_left_out = np.ones(len(detections.score), bool)
     is_left_out[judged.row] = False
@@ -35,24 +39,25 @@ def match_columns(diagnosis: Diagnosis, records: Originals, findings: Findings) 
     outcome = column(np.select([judged.hit, judged.false], [TRUE, FALSE], IGNORED), IGNORED, UNFOUND)
     detection, thing = column(judged.row, left_out, -1), column(judged.object, -1, unfound)
     nearest, object_ids = column(diagnosis.nearest, -1, -1), _ids(objects)
-    return {
+    error = column(diagnosis.kind, NO_ERROR, np.where(diagnosis.missed[unfound], MISSED, NO_ERROR))
+    columns = {
         "image_id": _picked(findings.image_ids, image),
-        "file_name": _picked(findings.file_names, image),
-        "outcome": _picked(OUTCOMES, outcome),
-        "error": _picked(
-            KINDS, column(diagnosis.kind, NO_ERROR, np.where(diagnosis.missed[unfound], MISSED, NO_ERROR))
-        ),
         "class_id": _picked(findings.class_ids, label),
-        "class_name": _picked(findings.class_names, label),
+        "outcome": _picked(OUTCOMES, outcome),
+        "error": _picked(KINDS, error),
         "detection_id": _picked(_ids(detections), detection),
-        "score": _finite(np.append(detections.score, np.nan)[detection]),
+        "score": finite_or_none(np.append(detections.score, np.nan)[detection]),
         "object_id": _picked(object_ids, thing),
-        "overlap": _finite(column(np.where(judged.object < 0, np.nan, judged.overlap), np.nan, np.nan)),
+        "overlap": finite_or_none(column(np.where(judged.object < 0, np.nan, judged.overlap), np.nan, np.nan)),
         "nearest_id": _picked(object_ids, nearest),
         "nearest_class_id": _picked(findings.class_ids, np.append(objects.label, -1)[nearest]),
-        "nearest_overlap": _finite(np.where(nearest < 0, np.nan, column(diagnosis.nearest_overlap, 0, 0))),
-        **{name: _finite(own(detections.box[:, side], objects.box[:, side])) for side, name in enumerate(BOX)},
+        "nearest_overlap": finite_or_none(np.where(nearest < 0, np.nan, column(diagnosis.nearest_overlap, 0, 0))),
     }
+    if brief:
+        return columns
+    names = {"file_name": _picked(findings.file_names, image), "class_name": _picked(findings.class_names, label)}
+    boxes = {name: finite_or_none(own(detections.box[:, side], objects.box[:, side])) for side, name in enumerate(BOX)}
+    return columns | names | boxes
 
 
 def _ids(columns: RecordColumns) -> list[Any]:
@@ -62,7 +67,3 @@ def _ids(columns: RecordColumns) -> list[Any]:
 def _picked(values: Sequence[Any], positions: np.ndarray) -> list[Any]:
     """None for the position -1."""
     return np.array([*values, None], object)[positions].tolist()
-
-
-def _finite(values: np.ndarray) -> list[float | None]:
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()

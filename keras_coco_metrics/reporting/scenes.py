@@ -8,6 +8,7 @@ import numpy as np
 from keras_coco_metrics.formats.columns import RecordColumns, take
 from keras_coco_metrics.reporting import outlines, text
 from keras_coco_metrics.reporting.analyses import Analyses
+from keras_coco_metrics.reporting.counts import finite_or_none
 from keras_coco_metrics.reporting.steps import level_of
 
 HIT, IGNORED = -1, -2  # beside the kinds of error
@@ -48,7 +49,7 @@ class Scenes:
             "objects": self._shapes(objects, image, size) | {"ignored": ignored.tolist()},
             "detections": self._shapes(detections, image, size)
             | {
-                "score": _numbers(shorter),
+                "score": finite_or_none(shorter),
                 "kind": np.select(
                     [judged.hit[rows], judged.false[rows]], [HIT, diagnosis.kind[rows]], IGNORED
                 ).tolist(),
@@ -67,11 +68,11 @@ class Scenes:
 
     def _shapes(self, columns: RecordColumns, image: int, size: list[float]) -> dict[str, Any]:
         decimals = max(3 - math.floor(math.log10(max(size))), 0)
-        shapes = {"label": columns.label.tolist(), "box": _numbers(columns.box.round(decimals))}
+        shapes = {"label": columns.label.tolist(), "box": finite_or_none(columns.box.round(decimals))}
         if columns.corners is not None:
-            shapes["corners"] = _numbers(columns.corners.round(decimals))
+            shapes["corners"] = finite_or_none(columns.corners.round(decimals))
         if columns.keypoints is not None:
-            shapes["keypoints"] = _numbers(columns.keypoints.round(decimals))
+            shapes["keypoints"] = finite_or_none(columns.keypoints.round(decimals))
         if columns.masks is not None:
             shapes["mask"] = outlines.mask_paths(columns, *self._evidence.records.mask_grids[image, :2].astype(int))
         return shapes
@@ -84,8 +85,3 @@ def _size(annotated: np.ndarray, mask_grid: np.ndarray, *sides: RecordColumns) -
             return size.tolist()
     corners = np.concatenate([side.box[:, 1::-1] + side.box[:, :1:-1] for side in sides])
     return corners.max(axis=0, initial=1e-6, where=np.abs(corners) < 1e9).tolist()
-
-
-def _numbers(values: np.ndarray) -> Any:
-    """JSON has no NaN or infinity."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()

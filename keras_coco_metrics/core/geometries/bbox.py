@@ -63,8 +63,16 @@ class BoxOverlap(Overlap):
         margin = stretch * (tf.abs(side) + 1e-6 * tf.abs(start) + 1e-30)
         return list(zip(tf.unstack(start - margin, 2), tf.unstack(start + side + margin, 2), strict=True))
 
-    def loose_reach(self, threshold: tf.Tensor) -> tuple[list[tf.Tensor], Reach]:
-        return _bounds_and_size(self.detections), meeting_bounds(_bounds_and_size(self.objects), self.covers, threshold)
+    def for_low_thresholds(self) -> Overlap:
+        return _TouchingBoxOverlap(self.objects, self.detections, self.covers)
+
+
+class _TouchingBoxOverlap(BoxOverlap):
+    def centres(self) -> list[tf.Tensor]:
+        return _bounds_and_size(self.detections)
+
+    def reach(self, threshold: tf.Tensor) -> Reach:
+        return meeting_bounds(_bounds_and_size(self.objects), self.covers, threshold)
 
 
 def _bounds_and_size(boxes: Boxes) -> list[tf.Tensor]:

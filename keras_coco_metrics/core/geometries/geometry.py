@@ -44,7 +44,7 @@ class FileRows(NamedTuple):
     real: np.ndarray  # [rows] bool: false for padding
 
     def boxes(self) -> Boxes:
-        return Boxes(*tf.unstack(self.columns.box.take(self.rows, axis=0), 4, axis=1))
+        return Boxes(*(tf.constant(column[self.rows]) for column in self.columns.box.T))
 
 
 class SharedPixels(NamedTuple):

@@ -80,7 +80,7 @@ function figureOf(scene, marks, { title, threshold, isLarge, isWanted = () => tr
   );
   if (isLarge) text.append(html("ol", {}, ...errors.map((mark) => reasonItem(mark, threshold, groups.get(mark)))));
   const figure = html("figure", { class: isLarge ? "large" : "", "data-image": scene.id }, button, text);
-  figure.onkeydown = ({ key }) => key === "Escape" && isLarge && onToggle();
+  figure.addEventListener("keydown", ({ key }) => key === "Escape" && isLarge && onToggle());
   return figure;
 }
 
@@ -91,7 +91,7 @@ function reasonItem(mark, threshold, group) {
     html("b", { class: mark.fate }, captionOf(mark)),
     ` ${reasonOf(mark, threshold)}`,
   );
-  item.onpointerenter = item.onfocus = () => group.classList.add("pointed");
+  item.onpointermove = item.onfocus = () => group.classList.add("pointed");
   item.onpointerleave = item.onblur = () => group.classList.remove("pointed");
   return item;
 }

@@ -15,6 +15,7 @@ from keras_coco_metrics.formats import folders
 from keras_coco_metrics.formats.yolo.description import is_description
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.reporting import bootstrap, export, text
+from keras_coco_metrics.reporting.changes import FEWEST_RESAMPLES
 from keras_coco_metrics.reporting.report import Report
 
 CLOSED_PIPE = 141  # what a shell reports for a program that a closed pipe has ended
@@ -64,6 +65,8 @@ def _evaluate_model(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> int:
+    if arguments.fail_if_worse and arguments.resamples < FEWEST_RESAMPLES:
+        raise ValueError(f"--fail-if-worse needs --resamples {FEWEST_RESAMPLES} or more, or there is no verdict.")
     a, b = evaluate_each(arguments.ground_truth, [arguments.results_a, arguments.results_b], vars(arguments))
     comparison = compare(a, b, arguments.resamples, arguments.seed)
     try:

@@ -37,6 +37,7 @@ def compare(a: Report, b: Report, resamples: int = RESAMPLES, seed: int = 0) -> 
     _check_settings(a.findings, b.findings)
     _check_images(a.image_ids, b.image_ids)
     _check_objects(a.findings, b.findings)
+    _check_shapes(a, b)
     return Comparison(a, b, resamples, seed)
 
 
@@ -59,6 +60,29 @@ def _check_images(a: list[Any], b: list[Any]) -> None:
             f"The reports are on different images: A has {len(a):,}, and B {len(b):,}. {' '.join(differences)} "
             "Score both on the same ones, for instance with `image_ids`."
         )
+
+
+def _check_shapes(a: Report, b: Report) -> None:
+    """Tensors and files round differently, so the boxes of each image need only add up to nearly the same."""
+    (order, one, cells, scales), (_, other, other_cells, other_scales) = map(_shapes_by_image, (a, b))
+    if a.evidence.records.objects.masks is not None and not np.allclose(scales, other_scales):
+        raise ValueError(
+            "The reports' masks were scored at different resolutions: a callback scores them as resized for the model. "
+            "Use `kcm.evaluate_model` for both, which scores them in original pixels."
+        )
+    slack = (cells + other_cells) * a.findings.image_objects[order]
+    for row in np.flatnonzero(np.abs(one - other).max(axis=1) > slack)[:1]:
+        raise ValueError(
+            f"The reports have different ground truth: the objects of image {a.image_ids[order[row]]!r} lie elsewhere."
+        )
+
+
+def _shapes_by_image(report: Report) -> tuple[np.ndarray, ...]:
+    """In id order: each image's position, the sum of its boxes, how coarse those can be, and its scale."""
+    records, counted = report.evidence.records, report.evidence.counted
+    order, sums = np.array(bootstrap.id_order(report.image_ids), int), np.zeros((len(report.image_ids), 4))
+    np.add.at(sums, records.objects.image[counted], records.objects.box[counted])
+    return order, sums[order], records.mask_grids[order, 2], np.broadcast_to(records.scales, len(order))[order]
 
 
 def _check_objects(a: Findings, b: Findings) -> None:

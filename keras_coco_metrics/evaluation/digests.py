@@ -27,6 +27,7 @@ class Digest(NamedTuple):
     detections: DetectionColumns
     pairs: NearPairs
     mask_grids: np.ndarray  # as in `Originals`
+    scales: np.ndarray
 
     def mask_bytes(self) -> int:
         return sum(sum(map(len, side.masks)) for side in (self.objects, self.detections) if side.masks is not None)
@@ -66,6 +67,7 @@ def digest(inputs: Inputs, options: InputOptions, tables: MatchTables, seen: set
         DetectionColumns(**absent | guessed),
         NearPairs(new_object[near.object], new_detection[near.detection], near.overlap),
         np.column_stack(np.broadcast_arrays(*grid[:2], grid[2] / images["scale"][counted])),
+        images["scale"][counted],
     )
 
 

@@ -60,23 +60,22 @@ class Recorder:
 
     def report(self) -> Report:
         views, findings = self._metric.views_and_findings()
-        sizes, skeleton = np.zeros((len(findings.image_ids), 2), int), tuple[tuple[int, int], ...]()
+        rows = []
         if (dataset := self._dataset) is not None:
-            truth, is_packed = dataset.ground_truth, not isinstance(dataset.element_spec[1], dict)
+            images, is_packed = dataset.ground_truth.images, not isinstance(dataset.element_spec[1], dict)
             rows = dataset.rows_of(np.array(findings.image_ids, np.int64), is_packed).tolist()
-            ids, names = ([column[row] for row in rows] for column in (truth.images.ids, truth.images.file_names))
-            findings, skeleton = dataclasses.replace(findings, image_ids=ids, file_names=names), truth.skeleton
-            if dataset.is_as_annotated:
-                findings = dataclasses.replace(findings, image_dir=dataset.image_dir, apply_exif=dataset.apply_exif)
-                sizes = truth.images.sizes[rows]
+            ids, names = ([column[row] for row in rows] for column in (images.ids, images.file_names))
+            findings = dataclasses.replace(findings, image_ids=ids, file_names=names, apply_exif=dataset.apply_exif)
+            findings = dataclasses.replace(findings, image_dir=dataset.image_dir if dataset.is_as_annotated else None)
         if self._is_full:
             why = f"They would take over {MOST_BYTES // 2**20:,} MB here. Use `kcm.evaluate` on the model's results."
             return Report(dataclasses.replace(findings, evidence=why))
-        evidence = functools.cache(functools.partial(self._evidence, views, sizes, skeleton))
+        evidence = functools.cache(functools.partial(self._evidence, views, rows))
         confusions = findings.confusions or (lambda: evidence().confusions())
         return Report(dataclasses.replace(findings, evidence=evidence, confusions=confusions))
 
-    def _evidence(self, views: TallyViews, sizes: np.ndarray, skeleton: Any) -> Surveyed:
+    def _evidence(self, views: TallyViews, rows: list[int]) -> Surveyed:
+        """`rows` has each image's position in the dataset, if that is from `kcm.data`."""
         self._digest_waiting()
         objects, detections, parts, images = [], [], list[SurveyPart](), 0
         starts = np.zeros(2, int)
@@ -87,13 +86,16 @@ class Recorder:
             object_rows, detection_rows = map(np.arange, starts, ends)
             parts.append(SurveyPart(object_rows, each.surveyed, detection_rows, each.pairs))
             starts, images = ends, images + len(each.mask_grids)
-        if (images, starts[1]) != (len(sizes), len(views.logged.image)):
+        if (images, starts[1]) != (len(views.tally.logs["images"]), len(views.logged.image)):
             raise ValueError(
                 "The callback's metric holds other images than the callback has seen, as after `merge_state` or with "
                 "several workers. Use the report of `kcm.evaluate_model` or `kcm.evaluate`."
             )
-        grids = np.concatenate([each.mask_grids for each in self._digests])
-        return Surveyed(Originals(joined(objects), joined(detections), sizes, grids, skeleton), parts, views)
+        grids, scales = (
+            np.concatenate(each) for each in zip(*((d.mask_grids, d.scales) for d in self._digests), strict=True)
+        )
+        records = Originals(joined(objects), joined(detections), np.zeros((images, 2), int), grids, scales=scales)
+        return Surveyed(records if self._dataset is None else _as_annotated(records, self._dataset, rows), parts, views)
 
     def _digest_waiting(self) -> None:
         while self._waiting:
@@ -116,6 +118,18 @@ class Recorder:
     def _tables(self) -> Any:
         with on_cpu():
             return match_tables(self._metric.settings)
+
+
+def _as_annotated(records: Originals, dataset: "DetectionDataset", rows: list[int]) -> Originals:
+    """Adds what the annotations tell. Unless transformed, `y_true` has each image's objects in their order."""
+    truth, objects = dataset.ground_truth, records.objects
+    records = records._replace(skeleton=truth.skeleton, is_transformed=dataset.is_transformed)
+    if dataset.is_transformed or truth.objects.id is None:
+        return records
+    order = np.argsort(truth.objects.image, kind="stable")
+    first = np.searchsorted(truth.objects.image[order], rows)[objects.image]
+    objects = dataclasses.replace(objects, id=truth.objects.id[order[first + objects.id]])
+    return records._replace(objects=objects, sizes=truth.images.sizes[rows])
 
 
 def _shapes(batch: Arrays) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_coco_metrics.core import details
-from keras_coco_metrics.core.accumulate import sort_matches
+from keras_coco_metrics.core.accumulate import Matches, sort_matches
 from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.core.lanes import unpack_lanes
 from keras_coco_metrics.core.shapes import DYNAMIC
@@ -53,34 +53,45 @@ def resampled(
             figures.append(overall.numpy())
             per_class.append(first.numpy())
             progress.add(len(batch))
-    return Resamples(np.concatenate(figures), np.concatenate(per_class))
+    return Resamples(np.concatenate(figures), np.concatenate(per_class), *_images_behind(views, object_images, objects))
+
+
+def _images_behind(views: TallyViews, image: np.ndarray, objects: SurveyedObjects) -> tuple[np.ndarray, np.ndarray]:
+    """How many images have objects for each figure, and for each class."""
+    tables, classes = views.tables, len(views.tally.totals.objects)
+    in_range, frequency = tables.in_range.numpy()[objects.bucket] > 0, tables.figure_frequencies.numpy()
+    counts = in_range[:, tables.figure_areas.numpy()] & ((frequency == 0) | (frequency == objects.frequency[:, None]))
+    pairs = np.unique((image.astype(np.int64) * classes + objects.label)[in_range[:, 0]])
+    return np.array([len(np.unique(image[own])) for own in counts.T]), np.bincount(pairs % classes, minlength=classes)
 
 
 def _weighable(views: TallyViews, object_images: np.ndarray, objects: SurveyedObjects, copies: int) -> Weighable:
     """The weights have a row for each image, and then for each image's first copy, second copy and so on."""
-    tally, in_range = views.tally, views.tables.in_range.numpy() > 0
-    image, label, bucket, score = (column.numpy() for column in views.logged)
-    classes, areas = tally.totals.objects.shape
-
+    tally, (image, label, bucket, score) = views.tally, (column.numpy() for column in views.logged)
     rows, copy = _with_ties_written_out(image, label, score, np.asarray(tally.logs["matches"])[:, 0], copies)
     matches = sort_matches(_with_rows(tally, rows, image), views.tables, DYNAMIC)
-    source, ahead = image[rows] + (copy + 1) * len(tally.logs["images"]), matches.ahead.numpy()
-    match_rows = matches.row.numpy()
-    before_a_match = np.append(label[rows[match_rows]], -1)[ahead] == label[rows]
-    row, area = np.nonzero(in_range[bucket[rows]] & before_a_match[:, None])
-    counted, object_area = np.nonzero(in_range[objects.bucket])
-    frequent = np.flatnonzero((objects.frequency > 0) & (objects.label >= 0))
-    return Weighable(
-        matches,
-        tf.constant(source[match_rows], tf.int32),
-        _addends(source[row], (area, ahead[row]), (areas, len(match_rows))),
-        _found(views),
-        _addends(object_images[counted], (objects.label[counted], object_area), (classes, areas)),
-        _addends(
-            object_images[frequent],
-            (objects.label[frequent], objects.frequency[frequent] - 1),
-            (classes, len(FREQUENCIES)),
-        ),
+    source = image[rows] + (copy + 1) * len(tally.logs["images"])
+    gaps = _gaps(matches, source, label[rows], views.tables.in_range.numpy()[bucket[rows]] > 0)
+    match_source = tf.constant(source[matches.row.numpy()], tf.int32)
+    return Weighable(matches, match_source, gaps, _found(views), *_objects(views, object_images, objects))
+
+
+def _gaps(matches: Matches, source: np.ndarray, label: np.ndarray, in_range: np.ndarray) -> Addends:
+    """A detection adds to the next match of its class. After the last, it changes no figure."""
+    next_match, match_labels = matches.ahead.numpy(), label[matches.row.numpy()]
+    has_one = np.append(match_labels, -1)[next_match] == label
+    row, area = np.nonzero(in_range & has_one[:, None])
+    return _addends(source[row], (area, next_match[row]), tuple(matches.seen.shape))
+
+
+def _objects(views: TallyViews, image: np.ndarray, objects: SurveyedObjects) -> tuple[Addends, Addends]:
+    """By class and area range, and by class and frequency."""
+    classes, areas = views.tally.totals.objects.shape
+    counted, area = np.nonzero(views.tables.in_range.numpy()[objects.bucket])
+    rated = np.flatnonzero((objects.frequency > 0) & (objects.label >= 0))
+    return (
+        _addends(image[counted], (objects.label[counted], area), (classes, areas)),
+        _addends(image[rated], (objects.label[rated], objects.frequency[rated] - 1), (classes, len(FREQUENCIES))),
     )
 
 

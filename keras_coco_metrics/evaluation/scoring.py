@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -95,11 +96,14 @@ def with_inputs(report: Report, inputs: Mapping[str, Any], **more: Any) -> Repor
 
 
 def _name_of(source: Any) -> str:
-    """Reports get passed on, so the folders of an absolute path or an address stay out of them."""
+    """Reports get passed on, so an absolute path or an address keeps only its last folder, unless that is a home."""
     if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
-        is_relative = not os.path.isabs(path) and "://" not in path
-        return path if is_relative else os.path.basename(path.rstrip("/"))
+        given = os.fsdecode(source)
+        if not os.path.isabs(given) and "://" not in given:
+            return given
+        path = PurePath(given.split("://")[-1].partition("?")[0])
+        is_private = len(path.parts) < 3 or str(path.parent) == os.path.expanduser("~")
+        return path.name if is_private else f"{path.parent.name}/{path.name}"
     name = getattr(source, "name", None) or getattr(source, "__name__", None)
     return name if isinstance(name, str) else f"{type(source).__name__} in memory"
 

@@ -101,7 +101,7 @@ class Analyses:
     def calibration(
         self, class_id: int | None = None, score: float = 0.0, iou: float | None = None, bins: int = 10
     ) -> Calibration:
-        """A reliability diagram and the expected calibration error, of one class or of all together."""
+        """A reliability diagram and the expected calibration error, of one class or all, from `score` up."""
         if not isinstance(bins, Integral) or not 0 < bins <= MAX_BINS:
             raise ValueError(f"`bins` must be a whole number from 1 to {MAX_BINS:,}. Received: {bins!r}")
         ranking = self._ranking(class_id, iou)
@@ -128,7 +128,11 @@ class Analyses:
 
     @without_collector()
     def matches(self, iou: float | None = None) -> list[dict[str, Any]]:
-        """One dict for each detection, with its outcome, object and overlap, and one for each missed object."""
+        """One dict for each detection, with its outcome, object and overlap, and one for each object that none took.
+
+        Such an object's `error` is "missed" only if no error of classification or localization accounts for it. In a
+        callback's report, `class_id` is the label in `y_true`, and `detection_id` the row within the image.
+        """
         return rows(self.match_columns(iou))
 
     def errors(self, iou: float | None = None) -> dict[str, ErrorKind]:
@@ -137,8 +141,9 @@ class Analyses:
 
     def interval(self, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, Interval]:
         """Each summary figure with a 95% interval, from drawing the images anew with replacement."""
-        each = zip(self.summary.items(), self.resamples(resamples, seed).figures.T, strict=True)
-        return {key: Interval.of(value, samples.copy()) for (key, value), samples in each}
+        drawn = self.resamples(resamples, seed)
+        each = zip(self.summary.items(), drawn.figures.T.copy(), drawn.figure_images, strict=True)
+        return {key: Interval.of(value, samples, images) for (key, value), samples, images in each}
 
     # What the analyses are made from
 

@@ -29,11 +29,11 @@ class Change:
     samples: np.ndarray = field(repr=False, compare=False)  # the difference in each resample, likewise NaN
 
     @classmethod
-    def of(cls, a: float, b: float, samples_a: np.ndarray, samples_b: np.ndarray) -> "Change":
+    def of(cls, a: float, b: float, samples_a: np.ndarray, samples_b: np.ndarray, images: int) -> "Change":
         samples = np.where(samples_a == UNDEFINED, np.nan, samples_b - samples_a)
         if a == UNDEFINED:
             return cls(a, b, math.nan, math.nan, math.nan, samples)
-        return cls(a, b, b - a, *bootstrap.bounds(b - a, samples[~np.isnan(samples)]), samples)
+        return cls(a, b, b - a, *bootstrap.bounds(b - a, samples[~np.isnan(samples)], images), samples)
 
     def to_dict(self) -> dict[str, float | None]:
         numbers = {name: value for name, value in vars(self).items() if name != "samples"}
@@ -51,23 +51,20 @@ class Changes:
     @cached_property
     def summary(self) -> dict[str, Change]:
         """Each summary figure."""
-        each = zip(self.a.summary, *(drawn.figures.T for drawn in self._drawn), strict=True)
-        return {key: Change.of(self.a.summary[key], self.b.summary[key], *samples) for key, *samples in each}
+        a, b = self._drawn
+        each = zip(self.a.summary, a.figures.T, b.figures.T, a.figure_images, strict=True)
+        return {key: Change.of(self.a.summary[key], self.b.summary[key], *drawn) for key, *drawn in each}
 
     @cached_property
     def classes(self) -> list[Row]:
         """The classes that have objects, by how much their AP changed. One in too few images has no interval."""
-        evidence, table = self.a.evidence, []
-        images, labels = (
-            column[evidence.counted] for column in (evidence.records.objects.image, evidence.records.objects.label)
-        )
-        spread = np.bincount(np.unique([labels, images], axis=1)[0], minlength=len(self.a.per_class))
+        images, table = self._drawn[0].class_images, []
         for label, (a, b) in enumerate(zip(self.a.per_class, self.b.per_class, strict=True)):
             if a[self.headline] != UNDEFINED:
-                samples = (drawn.per_class[:, label] for drawn in self._drawn)
+                in_a, in_b = (drawn.per_class[:, label] for drawn in self._drawn)
                 row = {key: a[key] for key in ("id", "name", "objects")}
-                row |= Change.of(a[self.headline], b[self.headline], *samples).to_dict()
-                table.append(row if spread[label] >= FEWEST_IMAGES else row | {"low": None, "high": None})
+                row |= Change.of(a[self.headline], b[self.headline], in_a, in_b, images[label]).to_dict()
+                table.append(row if images[label] >= FEWEST_IMAGES else row | {"low": None, "high": None})
         return sorted(table, key=lambda row: -abs(row["difference"]))
 
     @cached_property
@@ -115,8 +112,8 @@ class Changes:
         return f"B is clearly {'better' if self.winner == 'b' else 'worse'} than A: {found}."
 
     def _too_little(self) -> str | None:
-        if len(self.a.image_ids) < FEWEST_IMAGES:
-            return f"at least {FEWEST_IMAGES} images"
+        if self._drawn[0].figure_images[0] < FEWEST_IMAGES:
+            return f"at least {FEWEST_IMAGES} images with objects"
         return f"at least {FEWEST_RESAMPLES} resamples" if self.resamples < FEWEST_RESAMPLES else None
 
 

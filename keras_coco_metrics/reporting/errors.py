@@ -23,11 +23,16 @@ MEANINGS = {
 KINDS = tuple(MEANINGS)
 CLASSIFICATION, LOCALIZATION, BOTH, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
 NO_ERROR = -1
+# The groups of `Variants`, after the five kinds of false positive.
+_HIT, _RELABELLED, _MOVED, _UNCOUNTED = range(5, 9)
 
 
 @dataclass(frozen=True)
 class ErrorKind:
-    """How often one kind of error occurs, and the AP that fixing it alone would add. That is -1 without objects."""
+    """How often one kind of error occurs, and the AP that fixing it alone would add.
+
+    The gain is -1 where no object is left after the fix. A false positive counts under its predicted class.
+    """
 
     count: int
     ap_gain: float
@@ -132,20 +137,19 @@ def _fixes(diagnosis: Diagnosis, object_labels: np.ndarray, objects: np.ndarray,
 
     A fix removes the errors of its kind. A mended detection comes a second time, as a hit of its object's class.
     """
-    judged = diagnosis.judged
-    # The groups: each kind of false positive, the hits, the mended of either kind, and those that count for nothing.
-    hits, mended, nothing = MISSED, MISSED + 1 + np.array([CLASSIFICATION, LOCALIZATION]), MISSED + 3
-    false, hit = np.zeros((2, nothing + 1, len(KINDS) + 1), bool)
-    false[:MISSED] = ~np.eye(MISSED, len(KINDS) + 1, dtype=bool)
-    hit[hits] = hit[mended, [CLASSIFICATION, LOCALIZATION]] = True
+    judged, variant = diagnosis.judged, np.arange(len(KINDS) + 1)
+    false, hit = np.zeros((2, _UNCOUNTED + 1, len(variant)), bool)
+    for kind in (CLASSIFICATION, LOCALIZATION, BOTH, DUPLICATE, BACKGROUND):
+        false[kind] = variant != kind
+    hit[_HIT], hit[_RELABELLED], hit[_MOVED] = True, variant == CLASSIFICATION, variant == LOCALIZATION
 
-    group = np.where(judged.false, diagnosis.kind, np.where(judged.hit, np.int8(hits), np.int8(nothing)))
+    group = np.where(judged.false, diagnosis.kind, np.where(judged.hit, np.int8(_HIT), np.int8(_UNCOUNTED)))
     again = np.sort(np.concatenate([diagnosis.mended(CLASSIFICATION), diagnosis.mended(LOCALIZATION)]))
     return Variants(
         np.insert(np.arange(len(group)), again, again),
         np.insert(judged.label, again, object_labels[diagnosis.nearest[again]]),
-        np.insert(group, again, mended[diagnosis.kind[again]]),
+        np.insert(group, again, np.where(diagnosis.kind[again] == CLASSIFICATION, _RELABELLED, _MOVED)),
         hit,
         false,
-        objects[:, None] - missed[:, None] * (np.arange(len(KINDS) + 1) == MISSED),
+        objects[:, None] - missed[:, None] * (variant == MISSED),
     )

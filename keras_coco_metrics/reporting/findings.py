@@ -67,6 +67,8 @@ class Originals(NamedTuple):
     sizes: np.ndarray  # [images, 2] annotated height and width, 0 where unknown
     mask_grids: np.ndarray  # [images, 3] the height and width of the masks, and the side of a cell in original pixels
     skeleton: Sequence[tuple[int, int]] = ()
+    scales: np.ndarray | float = 1.0  # [images] by which the masks were resized before they were scored
+    is_transformed: bool = False  # the shapes may have been moved from where they lie in the image files
 
 
 class Judged(NamedTuple):
@@ -99,6 +101,8 @@ class Resamples(NamedTuple):
 
     figures: np.ndarray  # [resamples, figures]
     per_class: np.ndarray  # [resamples, K] the first figure
+    figure_images: np.ndarray  # [figures] how many of the original images have objects for each
+    class_images: np.ndarray  # [K] likewise
 
 
 class Evidence(Protocol):

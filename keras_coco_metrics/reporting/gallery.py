@@ -16,53 +16,58 @@ ENOUGH = 200  # images; more are taken only for a class or kind that has no exam
 
 def examples(report: Analyses) -> Iterator[int]:
     """Positions in `image_ids`, each once, the most telling first."""
-    image, label, kind, is_shown = _errors(report)
-    taken = np.zeros(len(report.image_ids), bool)
-    weight = np.where(is_shown, 1, 1e-6)  # errors below the default threshold only break ties
+    picker = _Picker(report)
+    for position in picker.wishes():
+        if not picker.taken[position]:
+            picker.taken[position] = True
+            yield position
 
-    def worst(errors: np.ndarray, count: int) -> list[int]:
-        return np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))].tolist()
 
-    def worst_at(score: float | None, count: int) -> list[int]:
-        counts = report.counts_per_image(score)
-        return worst(counts.false_positives + counts.misses, count)
+class _Picker:
+    def __init__(self, report: Analyses) -> None:
+        self._report, (self._image, self._label, self._kind, self._is_shown) = report, _errors(report)
+        self._weight = np.where(self._is_shown, 1, 1e-6)  # errors below the default threshold only break ties
+        self.taken = np.zeros(len(report.image_ids), bool)
 
-    def worst_among(rows: np.ndarray | slice, count: int) -> list[int]:
-        return worst(np.bincount(image[rows], weight[rows], len(taken)), count)
+    def wishes(self) -> Iterator[int]:
+        yield from self._worst_at(None, WORST)
+        for kind in range(len(KINDS)):
+            yield from self._worst_among(self._kind == kind, WORST_OF_A_KIND)
+        for label in _largest(np.bincount(self._label, self._weight), CLASSES_WITH_THEIR_WORST):
+            yield from self._worst_among(self._label == label, 1)
+        yield from self._covering(self._label)
+        for score in OTHER_THRESHOLDS:
+            yield from self._worst_at(score, WORST_OF_A_KIND)
+        yield from self._covering(self._label * len(KINDS) + self._kind)
+        yield from itertools.takewhile(lambda _: self.taken.sum() < ENOUGH, self._worst_among(slice(None), ENOUGH))
+        if len(self.taken) <= ENOUGH:
+            yield from range(len(self.taken))  # at a higher threshold, any image can have misses
 
-    def covering(group: np.ndarray) -> Iterator[int]:
-        """One for each group that has none yet. The rarest go first, each to the image that serves most others too."""
-        telling = is_shown | (np.bincount(group, is_shown) == 0)[group]
-        groups, images = np.divmod(np.unique(group[telling].astype(np.int64) * len(taken) + image[telling]), len(taken))
-        sizes = np.bincount(groups)
-        is_open = (sizes > 0) & (np.bincount(groups, taken[images]) == 0)
-        for each in worst(is_open / sizes.clip(1), len(is_open)):
-            if is_open[each]:
-                own = images[slice(*groups.searchsorted([each, each + 1]))]
-                best = own[np.bincount(images, is_open[groups])[own].argmax()]
-                is_open[groups[images == best]] = False
+    def _worst_at(self, score: float | None, count: int) -> list[int]:
+        counts = self._report.counts_per_image(score)
+        return _largest(counts.false_positives + counts.misses, count)
+
+    def _worst_among(self, errors: np.ndarray | slice, count: int) -> list[int]:
+        return _largest(np.bincount(self._image[errors], self._weight[errors]), count)
+
+    def _covering(self, group: np.ndarray) -> Iterator[int]:
+        """One for each group of errors that has none yet. The rarest go first, to the image that serves most others."""
+        telling = self._is_shown | (np.bincount(group, self._is_shown) == 0)[group]
+        pairs = np.unique(group[telling].astype(np.int64) * len(self.taken) + self._image[telling])
+        groups, images = np.divmod(pairs, len(self.taken))  # which groups each image can serve
+        is_served = np.bincount(groups, self.taken[images]) > 0
+        present, sizes = np.unique(groups, return_counts=True)
+        for each in present[np.argsort(sizes, kind="stable")]:
+            if not is_served[each]:
+                candidates = images[groups == each]
+                best = candidates[np.bincount(images, ~is_served[groups])[candidates].argmax()]
+                is_served[groups[images == best]] = True
                 yield int(best)
 
-    def the_rest() -> Iterator[int]:
-        yield from itertools.takewhile(lambda _: taken.sum() < ENOUGH, worst_among(slice(None), ENOUGH))
 
-    for position in itertools.chain(
-        worst_at(None, WORST),
-        *(worst_among(kind == each, WORST_OF_A_KIND) for each in range(len(KINDS))),
-        (
-            position
-            for each in worst(np.bincount(label, weight), CLASSES_WITH_THEIR_WORST)
-            for position in worst_among(label == each, 1)
-        ),
-        covering(label),
-        *(worst_at(score, WORST_OF_A_KIND) for score in OTHER_THRESHOLDS),
-        covering(label * len(KINDS) + kind),
-        the_rest(),
-        itertools.takewhile(lambda _: len(taken) <= ENOUGH, range(len(taken))),  # a higher threshold gives any misses
-    ):
-        if not taken[position]:
-            taken[position] = True
-            yield position
+def _largest(values: np.ndarray, count: int) -> list[int]:
+    """The positions of that many, leaving out zeros."""
+    return np.argsort(-values, kind="stable")[: min(count, np.count_nonzero(values))].tolist()
 
 
 def _errors(report: Analyses) -> list[np.ndarray]:

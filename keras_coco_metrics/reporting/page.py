@@ -115,6 +115,7 @@ def _vocabulary(report: Analyses, maker: Scenes | None) -> dict[str, Any]:
     return {
         "names": [text.printable(name) for name in report.findings.class_names],
         "overlapName": report.findings.overlap_name,
+        "iou": report.default_iou,
         "kinds": KINDS,
         "limbs": maker.limbs() if maker else [],
     }

@@ -32,6 +32,8 @@ def pictures_of(report: Analyses, images: Sequence[int], folder: Path | None, ro
     """For each position in `image_ids`, a `uri` and the original's `size`, or else a `problem`. `room` is in bytes."""
     if folder is None:
         return [{} for _ in images]
+    if report.evidence.records.is_transformed:
+        return [{"problem": "the dataset is transformed, so its shapes would not line up"} for _ in images]
     pictures: list[dict[str, Any]] = []
     while len(pictures) < len(images) and room > 0:
         side = LARGE if len(pictures) < LARGE_PICTURES else SMALL

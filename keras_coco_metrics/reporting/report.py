@@ -13,7 +13,7 @@ class Report(Analyses):
 
     Methods that count detections share two arguments:
 
-    - `score` keeps the detections that score at least this much. It defaults to the score of the best overall F1.
+    - `score` keeps the detections that score at least this much. None stands for that of the best overall F1.
     - `iou` is one of the IoU thresholds that were evaluated. It defaults to 0.5, or else to the first of them.
 
     Methods that save take the `resamples` and `seed` of `interval`. With `resamples=0` they leave the intervals out.

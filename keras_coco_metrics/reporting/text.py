@@ -108,6 +108,8 @@ def error_table(report: Analyses) -> str:
 
 def calibration_table(report: Analyses) -> str:
     found = report.calibration()
+    if found.ece == UNDEFINED:
+        return " There are no detections to calibrate."
     spans = [f"{low:.1f} to {high:.1f}" for low, high in itertools.pairwise(found.edges)]
     columns = {name: getattr(found, name).tolist() for name in ("detections", "mean_score", "precision")}
     title = f"The expected calibration error at {usual_overlap(report)} is {cell(found.ece)}"

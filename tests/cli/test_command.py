@@ -174,6 +174,7 @@ def test_a_failed_save_still_shows_the_figures(files, monkeypatch):
         ("evaluate gt.json dt.json --sigmas a,b", "must be numbers", 2),
         ("evaluate gt.json dt.json --area-ranges 0:10", "tiny=0:256", 2),
         ("evaluate gt.json dt.json --interval --resamples 0", "needs --resamples above 0", 2),
+        ("compare gt.json dt.json dt.json --fail-if-worse --resamples 10", "--resamples 20 or more", 1),
         ("compare gt.json dt.json", "RESULTS_B", 2),
         ("compare gt.json dt.json dt.json --images .", "needs --report", 2),
         ("compare gt.json dt.json absent.json", "absent.json: No such file", 1),

@@ -49,10 +49,24 @@ def test_verdicts(a, b, winner, words):
     assert str(comparison).endswith(comparison.verdict)
 
 
-@pytest.mark.parametrize(("images", "resamples", "lack"), [(3, 100, "6 images"), (20, 5, "20 resamples")])
+@pytest.mark.parametrize(("images", "resamples", "lack"), [(3, 100, "6 images with objects"), (20, 5, "20 resamples")])
 def test_too_little_gives_no_verdict(images, resamples, lack):
     comparison = kcm.compare(finding(range(21), images), finding([], images), resamples)
     assert comparison.winner is None and f"at least {lack}" in comparison.verdict
+
+
+def test_one_object_among_many_images_gives_no_verdict():
+    a, b = (kcm.evaluate(*coco_files([(1, 1, A)], [(1, 1, box, 0.5)], images=[{}] * 50)) for box in (A, FAR))
+    comparison = kcm.compare(a, b, resamples=100)
+    assert (comparison.winner, comparison.summary["AP"].low, comparison.summary["AP"].high) == (None, -1, 1)
+    assert (a.interval(100)["AP"].low, a.interval(100)["AP"].high) == (0, 1)
+
+
+def test_ground_truth_that_lies_elsewhere_is_refused():
+    truth, results = SCENE.files()
+    truth["annotations"][0] |= {"bbox": [200, 200, 9, 9]}
+    with pytest.raises(ValueError, match=f"objects of image {SCENE.objects[0]['image_id']} lie elsewhere"):
+        kcm.compare(kcm.evaluate(*SCENE.files()), kcm.evaluate(truth, results))
 
 
 def test_the_classes_and_images_that_changed(tmp_path):

@@ -1,16 +1,20 @@
 """The analyses in a callback's report, which are made from tensors and not from files."""
 
 import functools
+import json
 from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import keras_coco_metrics as kcm
 from keras_coco_metrics.evaluation import recording, warming
+from tests.evaluation import detector
 from tests.evaluation.replaying import callback_on
 from tests.reference import assert_figures, pycocotools_scores, random_scene
 from tests.reporting import tide
+from tests.reporting.pages import page_of
 from tests.reporting.scenes import loop_confusion, really_repeated
 from tests.rules.references import hotcoco_lvis, lvis_scene
 
@@ -75,6 +79,51 @@ def test_a_report_outlives_the_next_epoch_and_compares_with_one_from_files():
     comparison = kcm.compare(report, kcm.evaluate(*SCENE.files()), resamples=20)
     assert (comparison.verdict, comparison.images) == ("A and B score the same on every figure.", [])
     assert kcm.compare(report, callback.report(), resamples=50).winner == "a"
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """Its annotations are not in the order of their images."""
+    truth = json.loads(detector.draw_scenes(tmp_path, "val.json", range(7)).read_text())
+    truth["annotations"].reverse()
+    return kcm.data.from_coco(truth, tmp_path, image_size=(detector.SIZE,) * 2, batch_size=3, shuffle=True, seed=0)
+
+
+def report_on(dataset, model, **options):
+    callback = kcm.COCOEvaluationCallback(dataset, verbose=0, **options)
+    callback.set_model(model)
+    callback.evaluate()
+    return callback.report()
+
+
+def test_a_detector_with_raw_heads_has_the_same_errors_as_its_results_do(dataset, tmp_path):
+    model = detector.build()
+    report = report_on(dataset, model, decode=detector.decode)
+    results = kcm.predict(model, dataset, detector.decode)
+    from_files = kcm.evaluate(tmp_path / "val.json", results)
+
+    def rows(report):
+        keys = "file_name", "class_name", "outcome", "error", "object_id", "nearest_id"
+        return Counter(tuple(map(row.get, keys)) for row in report.matches())
+
+    assert rows(report) == rows(from_files) and report.errors()["localization"].count
+    assert kcm.compare(report, from_files, resamples=20).verdict == "A and B score the same on every figure."
+    assert all(isinstance(picture, Image.Image) for picture in page_of(report, tmp_path).pictures())
+
+    flipped = report_on(dataset.transform(kcm.data.flip_left_right), model, decode=detector.decode)
+    assert all("transformed" in problem for problem in page_of(flipped, tmp_path, tmp_path).pictures())
+
+
+def test_resized_masks_do_not_compare_with_whole_ones():
+    scene = tide.MAKERS["segm"](0, images=2)
+    y_true, y_pred = scene.dicts()
+    whole, resized = (
+        callback_on([(y_true | {"scale": np.full(2, scale)}, y_pred)], iou_type="segm").report() for scale in (1, 0.5)
+    )
+    from_files = kcm.evaluate(*scene.files(), "segm")
+    assert kcm.compare(whole, from_files, resamples=1).summary["AP"].difference == 0
+    with pytest.raises(ValueError, match="different resolutions"):
+        kcm.compare(resized, from_files)
 
 
 def test_a_diverged_model_gives_background_errors_and_strict_files(tmp_path):

@@ -177,14 +177,14 @@ def test_each_error_has_its_reason_beside_the_enlarged_picture(show):
     assert page.locator("#gallery li").all_inner_texts() == [
         "cat Missed: taken for class dog.",
         "cat Missed: badly placed (IoU 0.25).",
-        "cat Missed: no detection was aimed at it, at any score.",
+        "cat Missed: no scored detection counts as a try at it.",
         "cat Missed: detected below the threshold, with score 0.299.",
-        "cat Missed: no detection was aimed at it, at any score.",
+        "cat Missed: no scored detection counts as a try at it.",
         "cat 0.8 Duplicate: a better detection took its object (IoU 1.00).",
         "dog 0.7 Wrong class: it lies on an object of class cat (IoU 1.00).",
         "cat 0.6 Badly placed: it reaches only IoU 0.25 with its object.",
         "dog 0.55 Wrong class and badly placed: it is near an object of class cat (IoU 0.30).",
-        "cat 0.5 Background: no object is there.",
+        "cat 0.5 Background: it is near no object that counts.",
     ]
     picture, reasons = (page.locator(f"#gallery {part}").bounding_box() for part in ("svg", "ol"))
     assert reasons["x"] >= picture["x"] + picture["width"]

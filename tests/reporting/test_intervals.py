@@ -60,6 +60,16 @@ def test_the_interval_of_a_recall_is_that_of_a_proportion():
     assert (found["APl"].value, found["APl"].low, found["APl"].high) == (-1, -1, -1)
 
 
+def test_few_images_widen_it_as_they_do_students_interval():
+    """Eight images, of whose ten objects 1 to 8 are found. For 7 degrees of freedom, t is 2.365."""
+    places = [[20 * n, 0, 10, 10] for n in range(10)]
+    objects = [(image, 1, place) for image in range(1, 9) for place in places]
+    detections = [(image, 1, place, 0.5) for image in range(1, 9) for place in places[:image]]
+    recall = kcm.evaluate(*coco_files(objects, detections, images=[{}] * 8)).interval(4000)["AR100"]
+    margin = 2.365 * np.std(np.arange(1, 9) / 10, ddof=1) / 8**0.5
+    assert (recall.low, recall.high) == pytest.approx((0.45 - margin, 0.45 + margin), abs=0.015)
+
+
 def test_the_interval_holds_the_figure_where_rare_classes_lift_the_resamples():
     scene = random_scene(0, images=600, class_ids=range(800), detections=12, scores=np.linspace(0, 1, 999))
     found = kcm.evaluate(*scene.files(), iou_thresholds=[0.5]).interval(60)["AP"]

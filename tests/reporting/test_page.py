@@ -37,15 +37,17 @@ def test_the_page_holds_the_figures_and_refers_to_nothing_outside(pets, tmp_path
     assert "There are no detections." not in page.texts
 
 
-def test_it_names_its_inputs_without_their_folders_and_says_when_there_are_no_detections(tmp_path, monkeypatch):
+def test_it_names_its_inputs_without_private_folders_and_says_when_there_are_no_detections(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs" / "empty.json").write_text("[]")
     truth = coco_files([(1, 1, A)], [])[0]
-    for given, name in [("runs/empty.json", "runs/empty.json"), (tmp_path / "runs" / "empty.json", "empty.json")]:
+    for given in ("runs/empty.json", tmp_path / "runs" / "empty.json"):
         page = page_of(kcm.evaluate(truth, given), tmp_path)
-        assert {name, "dict in memory", "There are no detections."} <= set(page.texts)
+        assert {"runs/empty.json", "dict in memory", "There are no detections."} <= set(page.texts)
         assert tmp_path.name not in "".join(page.texts)
+    monkeypatch.setenv("HOME", str(tmp_path / "runs"))
+    assert kcm.evaluate(truth, given).findings.inputs["Detections"] == "empty.json"
 
 
 def test_names_stay_text(tmp_path):

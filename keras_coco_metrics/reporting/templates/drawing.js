@@ -33,7 +33,7 @@ function outline(shape, scene) {
   return (shape.keypoints && skeleton(shape)) || [svg("rect", upright(shape.box))];
 }
 
-// An object and its detection share a corner, so their captions take opposite edges. Both stay inside the image.
+// An object and its detection share a corner, so their captions take opposite edges. A hit's stands above it.
 // Words would bury a small shape, so it has only its number until it is pointed at.
 function caption(mark, number, [height, width]) {
   const box = upright(mark.shape.box);
@@ -42,7 +42,7 @@ function caption(mark, number, [height, width]) {
   const y = Math.max(0, Math.min(height, isObject ? box.y + box.height : box.y));
   const style = `translate: ${x}px ${y}px; text-anchor: ${isFarRight ? "end" : "start"}`;
   const words = svg("tspan", { class: box.width < 0.1 * Math.max(width, height) ? "tight" : "" }, captionOf(mark));
-  return svg("text", { style, x: isFarRight ? -3 : 3, y: isObject ? -4 : 13 }, number, words);
+  return svg("text", { style, x: isFarRight ? -3 : 3, y: isObject || (mark.fate === "hit" && y > 0.05 * height) ? -4 : 13 }, number, words);
 }
 
 // `isWanted` tells the errors to bring forward. `onToggle` is called when the picture is chosen.

@@ -42,10 +42,11 @@ function captionOf({ shape }) {
 function whyFalse({ kind, object, overlap, box, score }) {
   const [other, measure] = [names[object?.label], `${overlapName} ${overlap.toFixed(2)}`];
   if (kind === CLASSIFICATION) return `Wrong class: it lies on an object of class ${other} (${measure}).`;
+  if (kind === LOCALIZATION && overlap >= drawn.iou) return `Only just on its object (${measure}), which is taken.`;
   if (kind === LOCALIZATION) return `Badly placed: it reaches only ${measure} with its object.`;
   if (kind === BOTH) return `Wrong class and badly placed: it is near an object of class ${other} (${measure}).`;
   if (kind === DUPLICATE) return `Duplicate: a better detection took its object (${measure}).`;
-  return box.includes(null) || score === -Infinity ? "It holds NaN or infinity." : "Background: no object is there.";
+  return box.includes(null) || score === -Infinity ? "It holds NaN or infinity." : "Background: it is near no object that counts.";
 }
 
 function whyMissed({ tries }, threshold) {
@@ -53,8 +54,8 @@ function whyMissed({ tries }, threshold) {
     kind === CLASSIFICATION ? `taken for class ${names[label]}` : `badly placed (${overlapName} ${overlap.toFixed(2)})`;
   const [best, hit] = [tries[0], tries.find(({ kind }) => kind === HIT)];
   const below = (detection) => `below the threshold, with score ${shortScore(detection.score)}`;
-  if (!best) return "Missed: no detection was aimed at it, at any score.";
-  if (best.score >= threshold) return `Missed: ${flaw(best)}.${hit ? ` It was detected well ${below(hit)}.` : ""}`;
+  if (!best) return "Missed: no scored detection counts as a try at it.";
+  if (best.score >= threshold) return `Missed: ${flaw(best)}.${hit ? ` A right detection is ${below(hit)}.` : ""}`;
   return hit ? `Missed: detected ${below(hit)}.` : `Missed: detected ${below(best)}, and ${flaw(best)}.`;
 }
 

@@ -133,7 +133,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         verbose = (self.params or {}).get("verbose", 1) if self._verbose is None else self._verbose
         progress = keras.utils.Progbar(self._data.length(), verbose=1 if verbose == "auto" else verbose)
         self.metric.reset_state()
-        self._recorder = Recorder(self.metric, self._dataset)
+        self._recorder = Recorder(self.metric)
         for batches, batch in enumerate(self._data.one_pass(), 1):
             self._recorder.add(batch[1], self._score(*batch), batch[2])
             progress.update(batches, finalize=False)
@@ -145,7 +145,7 @@ class COCOEvaluationCallback(keras.callbacks.Callback):
         """The full report on the latest evaluation."""
         if self._recorder is None:
             return self.metric.report()
-        return with_inputs(self._recorder.report(), {"Model": self.model})
+        return with_inputs(self._recorder.report(self.metric, self._dataset), {"Model": self.model})
 
     def _logs_of_epoch(self, epoch: int) -> dict[str, float]:
         if (epoch + 1) % self._every or not (self._fit is None or self._fit.validates(epoch)):

@@ -1,5 +1,6 @@
 """Joins a tally with a survey of the same images, which gives a report its `Evidence`."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,23 @@ class Surveyed:
             settings, given = self._views.settings, tf.nest.map_structure(tf.constant, given)
             (taken,) = as_arrays(warmed(taken_pairs, (settings.rules,), match_tables(settings), given))
         return NearPairs(*(column[taken] for column in pairs))
+
+
+class LazyEvidence:
+    """Builds it on the first call. Unlike a cached closure, it can be pickled with its report."""
+
+    def __init__(self, build: Callable[..., Surveyed], *arguments: Any) -> None:
+        self._build = functools.partial(build, *arguments)
+
+    def __call__(self) -> Surveyed:
+        return self._built
+
+    def confusions(self) -> Confusions:
+        return self._built.confusions()
+
+    @functools.cached_property
+    def _built(self) -> Surveyed:
+        return self._build()
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -7,16 +7,17 @@ once. A digest is a survey, which needs no shapes for what follows, and a rough 
 import dataclasses
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from keras_coco_metrics.core.lanes import MatchTables
 from keras_coco_metrics.core.tables import match_tables
 from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.evaluation.digests import Digest, digest
-from keras_coco_metrics.evaluation.evidence import Surveyed, SurveyPart
-from keras_coco_metrics.formats.columns import joined
+from keras_coco_metrics.evaluation.evidence import LazyEvidence, Surveyed, SurveyPart
+from keras_coco_metrics.formats.columns import GroundTruth, joined
 from keras_coco_metrics.metrics.coco import COCOMetrics
 from keras_coco_metrics.metrics.inputs import labels_of, standardize
 from keras_coco_metrics.reporting.assembly import TallyViews
@@ -34,11 +35,30 @@ DIGEST_IMAGES = 1024  # at once
 Arrays = dict[str, np.ndarray]
 
 
-class Recorder:
-    """For one pass over the data."""
+class _Annotations(NamedTuple):
+    """What a dataset from `kcm.data` knows beyond its batches."""
 
-    def __init__(self, metric: COCOMetrics, dataset: "DetectionDataset | None") -> None:
-        self._metric, self._dataset = metric, dataset
+    truth: GroundTruth
+    rows: list[int]  # of the recorded images
+    is_transformed: bool
+
+    def added_to(self, records: Originals) -> Originals:
+        """Unless it is transformed, `y_true` has each image's objects in the order of the annotations."""
+        truth, objects = self.truth, records.objects
+        records = records._replace(skeleton=truth.skeleton, is_transformed=self.is_transformed)
+        if self.is_transformed or truth.objects.id is None:
+            return records
+        order = np.argsort(truth.objects.image, kind="stable")
+        first = np.searchsorted(truth.objects.image[order], self.rows)[objects.image]
+        objects = dataclasses.replace(objects, id=truth.objects.id[order[first + objects.id]])
+        return records._replace(objects=objects, sizes=truth.images.sizes[self.rows])
+
+
+class Recorder:
+    """For one pass over the data. It outlives that in reports, so it holds on to neither the metric nor the dataset."""
+
+    def __init__(self, metric: COCOMetrics) -> None:
+        self._settings, self._options = metric.settings, metric.input_options
         self._waiting, self._digests, self._seen = list[Arrays](), list[Digest](), set[int]()
         self._bytes = self._mask_bytes = 0
         self._is_full = False
@@ -47,7 +67,7 @@ class Recorder:
         """Takes a batch that the metric has accepted."""
         if self._is_full:
             return
-        inputs = standardize(y_true, y_pred, sample_weight, self._metric.settings)
+        inputs = standardize(y_true, y_pred, sample_weight, self._settings)
         size = sum(value.shape.num_elements() * value.dtype.size for value in inputs.values())
         if size > BULKY_BYTES * len(labels_of("y_pred", inputs)):
             self._digest_waiting()
@@ -58,24 +78,23 @@ class Recorder:
         if self._bytes > MOST_BYTES:
             self._waiting, self._digests, self._is_full = [], [], True
 
-    def report(self) -> Report:
-        views, findings = self._metric.views_and_findings()
-        rows = []
-        if (dataset := self._dataset) is not None:
+    def report(self, metric: COCOMetrics, dataset: "DetectionDataset | None") -> Report:
+        (views, findings), annotations = metric.views_and_findings(), None
+        if dataset is not None:
             images, is_packed = dataset.ground_truth.images, not isinstance(dataset.element_spec[1], dict)
             rows = dataset.rows_of(np.array(findings.image_ids, np.int64), is_packed).tolist()
             ids, names = ([column[row] for row in rows] for column in (images.ids, images.file_names))
             findings = dataclasses.replace(findings, image_ids=ids, file_names=names, apply_exif=dataset.apply_exif)
             findings = dataclasses.replace(findings, image_dir=dataset.image_dir if dataset.is_as_annotated else None)
+            annotations = _Annotations(dataset.ground_truth, rows, dataset.is_transformed)
         if self._is_full:
             why = f"They would take over {MOST_BYTES // 2**20:,} MB here. Use `kcm.evaluate` on the model's results."
             return Report(dataclasses.replace(findings, evidence=why))
-        evidence = functools.cache(functools.partial(self._evidence, views, rows))
-        confusions = findings.confusions or (lambda: evidence().confusions())
+        evidence = LazyEvidence(self._evidence, views, annotations)
+        confusions = findings.confusions or evidence.confusions
         return Report(dataclasses.replace(findings, evidence=evidence, confusions=confusions))
 
-    def _evidence(self, views: TallyViews, rows: list[int]) -> Surveyed:
-        """`rows` has each image's position in the dataset, if that is from `kcm.data`."""
+    def _evidence(self, views: TallyViews, annotations: _Annotations | None) -> Surveyed:
         self._digest_waiting()
         objects, detections, parts, images = [], [], list[SurveyPart](), 0
         starts = np.zeros(2, int)
@@ -95,7 +114,7 @@ class Recorder:
             np.concatenate(each) for each in zip(*((d.mask_grids, d.scales) for d in self._digests), strict=True)
         )
         records = Originals(joined(objects), joined(detections), np.zeros((images, 2), int), grids, scales=scales)
-        return Surveyed(records if self._dataset is None else _as_annotated(records, self._dataset, rows), parts, views)
+        return Surveyed(records if annotations is None else annotations.added_to(records), parts, views)
 
     def _digest_waiting(self) -> None:
         while self._waiting:
@@ -108,28 +127,15 @@ class Recorder:
             del self._waiting[: len(alike)]
 
     def _digest(self, inputs: dict[str, tf.Tensor]) -> None:
-        options, with_masks = self._metric.input_options, self._mask_bytes < MOST_MASK_BYTES
-        made = digest(inputs, options, self._tables, self._seen, with_masks)
+        made = digest(inputs, self._options, self._tables, self._seen, with_masks=self._mask_bytes < MOST_MASK_BYTES)
         self._digests.append(made)
         self._mask_bytes += made.mask_bytes()
         self._bytes += made.bytes()
 
     @functools.cached_property
-    def _tables(self) -> Any:
+    def _tables(self) -> MatchTables:
         with on_cpu():
-            return match_tables(self._metric.settings)
-
-
-def _as_annotated(records: Originals, dataset: "DetectionDataset", rows: list[int]) -> Originals:
-    """Adds what the annotations tell. Unless transformed, `y_true` has each image's objects in their order."""
-    truth, objects = dataset.ground_truth, records.objects
-    records = records._replace(skeleton=truth.skeleton, is_transformed=dataset.is_transformed)
-    if dataset.is_transformed or truth.objects.id is None:
-        return records
-    order = np.argsort(truth.objects.image, kind="stable")
-    first = np.searchsorted(truth.objects.image[order], rows)[objects.image]
-    objects = dataclasses.replace(objects, id=truth.objects.id[order[first + objects.id]])
-    return records._replace(objects=objects, sizes=truth.images.sizes[rows])
+            return match_tables(self._settings)
 
 
 def _shapes(batch: Arrays) -> dict[str, Any]:

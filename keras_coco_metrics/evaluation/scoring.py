@@ -1,7 +1,6 @@
 """Scores columns, whichever reader or model they came from."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -22,7 +21,7 @@ from keras_coco_metrics.core.tables import match_tables, result_tables
 from keras_coco_metrics.core.tally import Tally, merge
 from keras_coco_metrics.core.tracing import on_cpu
 from keras_coco_metrics.evaluation.chunks import chunks
-from keras_coco_metrics.evaluation.evidence import Surveyed, SurveyPart, as_arrays
+from keras_coco_metrics.evaluation.evidence import LazyEvidence, Surveyed, SurveyPart, as_arrays
 from keras_coco_metrics.evaluation.warming import warmed_on_batch
 from keras_coco_metrics.formats.columns import DetectionColumns, GroundTruth
 from keras_coco_metrics.formats.selection import best_of_each_image, select
@@ -74,7 +73,7 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
         notes = [*notes, *_departures(settings), *notes_on(tally, settings).values()]
         views = TallyViews(tally, settings, tables)
         findings = views.findings(figures, summary, truth.category_names, notes)
-    evidence = functools.cache(functools.partial(_evidence, truth, detections, views))
+    evidence = LazyEvidence(_evidence, truth, detections, views)
     return Report(
         dataclasses.replace(
             findings,
@@ -83,7 +82,7 @@ def score(truth: GroundTruth, detections: DetectionColumns, settings: Settings, 
             file_names=truth.images.file_names,
             image_dir=truth.image_dir,
             apply_exif=truth.follows_exif or None,
-            confusions=lambda: evidence().confusions(),
+            confusions=evidence.confusions,
             evidence=evidence,
         )
     )

@@ -52,6 +52,7 @@ def pictures_of(report: Analyses, images: Sequence[int], folder: Path | None, ro
 def _load(report: Analyses, folder: Path, side: int, image: int) -> dict[str, Any]:
     """Decoded as the pipeline does, and encoded afresh as a JPEG. A problem's words give away no local path."""
     name, (height, width) = report.findings.file_names[image], report.evidence.records.sizes[image].tolist()
+    side = min(side, max(height, width) or side)
     try:
         content = _inside(folder, name).read_bytes()
         decoded = decode(content, (height, width), (side, side), report.findings.apply_exif, repr(name))

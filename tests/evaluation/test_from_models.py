@@ -16,7 +16,7 @@ from tests.evaluation import detector
 from tests.formats.scenes import reference_summary
 from tests.metrics.helpers import ROOT, SCENE, Replay, expected, figures_in, replayed, run_python
 from tests.reference import CLASS_IDS, assert_figures
-from tests.reporting.test_page import page_of
+from tests.reporting.pages import page_of
 
 OPTIONS = {"image_size": (detector.SIZE,) * 2, "batch_size": 8}
 OWN_CODE = ["--import", "tests.evaluation.detector", "--decode", "tests.evaluation.detector:decode"]
@@ -59,7 +59,7 @@ def test_a_raw_head_detector_from_training_to_the_report(tmp_path):
         assert_figures(report.summary, reference)
         page = page_of(report, tmp_path)
         assert {"red", "blue"} <= set(page.texts)
-        assert len(page.pictures()) == len(report.worst_images()) > 0
+        assert all(picture.size for picture in page.pictures()) and len(page.pictures()) == 19
         assert report.worst_images() == kcm.evaluate(truth, results).worst_images()
 
     # In a process of its own, nothing is registered until --import runs.

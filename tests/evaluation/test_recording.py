@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -98,7 +99,7 @@ def report_on(dataset, model, **options):
 
 def test_a_detector_with_raw_heads_has_the_same_errors_as_its_results_do(dataset, tmp_path):
     model = detector.build()
-    report = report_on(dataset, model, decode=detector.decode)
+    report = pickle.loads(pickle.dumps(report_on(dataset, model, decode=detector.decode)))
     results = kcm.predict(model, dataset, detector.decode)
     from_files = kcm.evaluate(tmp_path / "val.json", results)
 

@@ -58,7 +58,8 @@ def read(truth, results, iou_type="bbox", **options):
 
 
 def assert_same_columns(these, those):
-    np.testing.assert_equal(vars(these), vars(those))
+    """But for the ids, which are line numbers or are spelled as in the file."""
+    np.testing.assert_equal(vars(these) | {"id": None}, vars(those) | {"id": None})
 
 
 def load_reference(truth, results):

@@ -64,7 +64,7 @@ def weighted_summary(rules: Rules, bound: tuple[ResultTables, Weighable], weight
 def _curves(tally: Weighable, objects: tf.Tensor, weights: tf.Tensor) -> LaneCurves:
     matches, (count, sets) = tally.matches, tf.unstack([tf.size(tally.matches.row), tf.shape(weights)[1]])
     all_slots = tf.range(tf.size(matches.labels))
-    match_weights = tf.cast(tf.gather(weights, tf.pad(tally.match_source, [[1, 0]])), tf.int64)  # after a spare row
+    match_weights = tf.pad(tf.cast(tf.gather(weights, tally.match_source), tf.int64), [[1, 0], [0, 0]])
     first_match = pick(tf.searchsorted(matches.slot, all_slots), matches.slot)
     seen = tf.pad(tf.cumsum(tally.gaps.sums(weights), axis=1), [[0, 0], [1, 0], [0, 0]])
     seen = tf.reshape(seen[:, 1:] - tf.gather(seen, first_match, axis=1), [-1, sets])

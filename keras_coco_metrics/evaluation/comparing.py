@@ -80,7 +80,7 @@ def _check_shapes(a: Report, b: Report) -> None:
 def _shapes_by_image(report: Report) -> tuple[np.ndarray, ...]:
     """In id order: each image's position, the sum of its boxes, how coarse those can be, and its scale."""
     records, counted = report.evidence.records, report.evidence.counted
-    order, sums = np.array(bootstrap.id_order(report.image_ids), int), np.zeros((len(report.image_ids), 4))
+    order, sums = bootstrap.id_order(report.image_ids), np.zeros((len(report.image_ids), 4))
     np.add.at(sums, records.objects.image[counted], records.objects.box[counted])
     return order, sums[order], records.mask_grids[order, 2], np.broadcast_to(records.scales, len(order))[order]
 

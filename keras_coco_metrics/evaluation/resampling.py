@@ -34,7 +34,7 @@ def resampled(
     draws: Callable[[], Iterator[np.ndarray]],
     count: int,
 ) -> Resamples:
-    copies = max(int(draw.max()) for draw in draws())
+    copies = max(int(draw.max(initial=1)) for draw in draws())
     with on_cpu():
         tally = _weighable(views, object_images, objects, copies)
     function = SharedFunction(weighted_summary, (views.settings.rules,), (views.tables, tally), _specs)

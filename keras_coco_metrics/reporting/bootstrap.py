@@ -41,13 +41,13 @@ def check_draws(resamples: int, seed: int) -> None:
         raise ValueError(f"`seed` must be a whole number from 0 up. Received: {seed!r}")
 
 
-def id_order(image_ids: Sequence[Any]) -> list[int]:
-    return sorted(range(len(image_ids)), key=image_ids.__getitem__)
+def id_order(image_ids: Sequence[Any]) -> np.ndarray:
+    return np.array(sorted(range(len(image_ids)), key=image_ids.__getitem__), int)
 
 
 def draws(image_ids: Sequence[Any], resamples: int, seed: int) -> Iterator[np.ndarray]:
     """How often each image comes in each resample. It goes by the ids, whatever order the images were scored in."""
-    generator, order = np.random.default_rng(seed), np.array(id_order(image_ids))
+    generator, order = np.random.default_rng(seed), id_order(image_ids)
     for _ in range(resamples):
         yield np.bincount(order[generator.integers(len(order), size=len(order))], minlength=len(order))
 

@@ -80,7 +80,7 @@ class Changes:
     def changed_images(self) -> np.ndarray:
         """`[images, 4]`: for each of `images`, its position in either report and its errors in either."""
         reports = self.a, self.b
-        places = [np.array(bootstrap.id_order(report.image_ids)) for report in reports]
+        places = [bootstrap.id_order(report.image_ids) for report in reports]
         counts = [report.counts_per_image()[place] for report, place in zip(reports, places, strict=True)]
         a, b = (each.false_positives + each.misses for each in counts)
         return np.column_stack([*places, a, b])[np.argsort(-np.abs(b - a), kind="stable")[: np.count_nonzero(b - a)]]

@@ -138,6 +138,15 @@ def test_a_diverged_model_gives_background_errors_and_strict_files(tmp_path):
     report.save_html(tmp_path / "report.html", resamples=5)
 
 
+@pytest.mark.parametrize("iou_type", tide.MAKERS)
+def test_a_pass_in_which_no_image_counts(iou_type, tmp_path):
+    scene = tide.MAKERS[iou_type](0)
+    report = callback_on([(*scene.dicts(), np.zeros(len(scene)))], scene.class_ids, iou_type=iou_type).report()
+    report.save_html(tmp_path / "report.html", resamples=3)
+    assert (report.matches(), report.interval(3)["AP"].low, report.errors()["missed"].count) == ([], -1, 0)
+    assert kcm.compare(report, report, resamples=3).verdict.startswith("No verdict")
+
+
 def test_beyond_the_memory_limit_nothing_is_kept_and_the_figures_stand(monkeypatch, tmp_path):
     monkeypatch.setattr(recording, "MOST_BYTES", 9000)
     report = callback_on([part.dicts() for part in SCENE.batches(3)]).report()

@@ -25,6 +25,7 @@ from keras_coco_metrics.reporting.assembly import TallyViews
 from keras_coco_metrics.reporting.findings import Resamples
 
 BATCH_NUMBERS = 2**23  # about the most in a tensor, which sets how many draws are scored at once
+FEWEST_AT_ONCE = 12
 
 
 def resampled(
@@ -38,10 +39,7 @@ def resampled(
     with on_cpu():
         tally = _weighable(views, object_images, objects, copies)
     function = SharedFunction(weighted_summary, (views.settings.rules,), (views.tables, tally), _specs)
-    images, (cells, lanes) = len(views.tally.logs["images"]), views.tally.totals.found.shape
-    curve_cells = lanes * len(views.settings.recall_thresholds) * len(tally.matches.labels)
-    largest = max(curve_cells, cells * lanes, 2 * int(tf.size(tally.matches.seen)), images * copies)
-    at_once = BATCH_NUMBERS // largest + 1
+    at_once = _draws_at_once(views, tally.matches, copies)
 
     figures, per_class, waiting = [], [], draws()
     with progress_bar(count, "resample", logged=count > 10 * at_once) as progress:
@@ -54,6 +52,14 @@ def resampled(
             per_class.append(first.numpy())
             progress.add(len(batch))
     return Resamples(np.concatenate(figures), np.concatenate(per_class), *_images_behind(views, object_images, objects))
+
+
+def _draws_at_once(views: TallyViews, matches: Matches, copies: int) -> int:
+    """Tensors with a row for each match gain from many, whatever their size. Those with cells for each class do not."""
+    cells, lanes = views.tally.totals.found.shape
+    by_classes = lanes * max(len(views.settings.recall_thresholds) * len(matches.labels), cells)
+    by_rows = max(2 * int(tf.size(matches.seen)), len(views.tally.logs["images"]) * copies, 1)
+    return min(max(BATCH_NUMBERS // by_rows, FEWEST_AT_ONCE), BATCH_NUMBERS // by_classes + 1)
 
 
 def _images_behind(views: TallyViews, image: np.ndarray, objects: SurveyedObjects) -> tuple[np.ndarray, np.ndarray]:

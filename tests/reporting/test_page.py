@@ -113,6 +113,19 @@ def test_an_upside_down_photo_of_a_yolo_dataset_is_turned(tmp_path):
     assert min(picture.getpixel((5, 5))) > 240
 
 
+@pytest.mark.parametrize(
+    ("skeleton", "limbs"),
+    [([[1, 2], [2, 3]], [[0, 1], [1, 2]]), ([[0, 2]], [[0, 2]]), ([[1, 2], [3, 9]], [[0, 1]]), ("a-b", []), (None, [])],
+    ids=["from 1", "from 0", "beyond the points", "malformed", "none"],
+)
+def test_limbs_are_those_that_the_ground_truth_declares(skeleton, limbs, tmp_path):
+    truth, _ = coco_files([(1, 1, A)], [], names=["ant"])
+    truth["categories"][0]["skeleton"] = skeleton
+    truth["annotations"][0]["keypoints"] = [1, 1, 2, 5, 5, 2, 9, 9, 2]
+    report = kcm.evaluate(truth, [], "keypoints", sigmas=[0.1] * 3)
+    assert page_of(report, tmp_path).packed("scenes")["limbs"] == limbs
+
+
 def test_a_missing_image_folder_is_an_error(pets, tmp_path):
     with pytest.raises(NotADirectoryError, match=r"`image_dir`.*nowhere"):
         pets.save_html(tmp_path / "report.html", tmp_path / "nowhere")

@@ -138,7 +138,7 @@ def _save(report: Report, arguments: Namespace) -> None:
 
 
 def _show(report: Report, arguments: Namespace) -> None:
-    draws, document = (arguments.resamples, arguments.seed), report.to_dict()
+    draws, asked_for = (arguments.resamples, arguments.seed), {}
     analyses: dict[str, tuple[Callable[[], str], Callable[[], Any]]] = {
         "errors": (lambda: text.error_table(report), lambda: export.errors_document(report)),
         "interval": (lambda: text.interval_table(report, *draws), lambda: export.interval_document(report, *draws)),
@@ -150,12 +150,12 @@ def _show(report: Report, arguments: Namespace) -> None:
     try:
         for name, (as_text, as_document) in analyses.items():
             if getattr(arguments, name) and arguments.json:
-                document[name] = as_document()
+                asked_for[name] = as_document()
             elif getattr(arguments, name):
                 print(f"\n{as_text()}", flush=True)
     finally:  # scores that cannot be calibrated must not cost the rest
         if arguments.json:
-            print(export.to_json(document), end="", flush=True)
+            print(export.to_json(report.to_dict() | asked_for), end="", flush=True)
         for note in report.notes:
             tell(f"Note: {note}")
 

@@ -46,19 +46,23 @@ def ranks(detections: Logged, classes: int, rules: Rules) -> tf.Tensor:
     return ranks_within(group[None], DYNAMIC)[0]
 
 
-def narrowed(tally: Tally, detections: Logged, keep: tf.Tensor) -> Tally:
-    """Only the logged detections in `keep`, as under a smaller cap. The totals are left as they are."""
-    rows, images, log = true_rows(keep), ImageRows.of(tally.logs["images"]), tally.logs["matches"]
-    matches = MatchRows.of(tf.boolean_mask(log, tf.gather(keep, MatchRows.of(log).row)))
-    new_rows = tf.searchsorted(tf.cast(rows, tf.int64), matches.row, out_type=tf.int64)
+def with_rows(tally: Tally, detections: Logged, rows: tf.Tensor) -> Tally:
+    """Only these logged detections, which stay image after image and may repeat. The totals are left as they are."""
+    images, log = ImageRows.of(tally.logs["images"]), tally.logs["matches"]
+    numbers = tf.range(1, tf.shape(log)[0] + 1)
+    match_number = tf.gather(
+        tf.math.unsorted_segment_sum(numbers, MatchRows.of(log).row, tf.size(detections.label)), rows
+    )
+    matched = true_rows(match_number > 0)
+    matches = MatchRows.of(tf.gather(log, tf.gather(match_number, matched) - 1))
     per_image = tf.cast(DYNAMIC.count(tf.gather(detections.image, rows), tf.size(images.id)), tf.int64)
     logs = {
         "images": images._replace(detections=per_image).log(),
         "scores": tf.gather(tally.logs["scores"], rows),
         "tags": tf.gather(tally.logs["tags"], rows),
-        "matches": matches._replace(row=new_rows).log(),
+        "matches": matches._replace(row=tf.cast(matched, tf.int64)).log(),
     }
-    lengths = tf.tensor_scatter_nd_update(tally.lengths, [[DETECTIONS], [MATCHES]], [len(rows), len(new_rows)])
+    lengths = tf.tensor_scatter_nd_update(tally.lengths, [[DETECTIONS], [MATCHES]], [len(rows), len(matched)])
     return tally._replace(logs=logs, lengths=lengths)
 
 

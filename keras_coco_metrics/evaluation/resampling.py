@@ -17,7 +17,7 @@ from keras_coco_metrics.core.defaults import FREQUENCIES
 from keras_coco_metrics.core.lanes import unpack_lanes
 from keras_coco_metrics.core.shapes import DYNAMIC
 from keras_coco_metrics.core.survey import SurveyedObjects
-from keras_coco_metrics.core.tally import ImageRows, MatchRows, Tally
+from keras_coco_metrics.core.tally import MatchRows
 from keras_coco_metrics.core.tracing import SharedFunction, any_size, on_cpu
 from keras_coco_metrics.core.weighting import Addends, Weighable, weighted_summary
 from keras_coco_metrics.evaluation.progress import progress_bar
@@ -75,7 +75,7 @@ def _weighable(views: TallyViews, object_images: np.ndarray, objects: SurveyedOb
     """The weights have a row for each image, and then for each image's first copy, second copy and so on."""
     tally, (image, label, bucket, score) = views.tally, (column.numpy() for column in views.logged)
     rows, copy = _with_ties_written_out(image, label, score, np.asarray(tally.logs["matches"])[:, 0], copies)
-    matches = sort_matches(_with_rows(tally, rows, image), views.tables, DYNAMIC)
+    matches = sort_matches(details.with_rows(tally, views.logged, tf.constant(rows)), views.tables, DYNAMIC)
     source = image[rows] + (copy + 1) * len(tally.logs["images"])
     gaps = _gaps(matches, source, label[rows], views.tables.in_range.numpy()[bucket[rows]] > 0)
     match_source = tf.constant(source[matches.row.numpy()], tf.int32)
@@ -134,18 +134,6 @@ def _with_ties_written_out(
     rows = np.concatenate([np.arange(len(image)), np.tile(tied, copies - 1)])
     order = np.argsort(run[rows], kind="stable")
     return rows[order], np.concatenate([copy, np.repeat(np.arange(1, copies), len(tied))])[order]
-
-
-def _with_rows(tally: Tally, rows: np.ndarray, image: np.ndarray) -> Tally:
-    """With these rows of the logs of detections, which stay image after image. The totals are left as they are."""
-    images, log = ImageRows.of(tally.logs["images"]), np.asarray(tally.logs["matches"])
-    match_of = np.full(len(image), -1)
-    match_of[log[:, 0]] = np.arange(len(log))
-    matched = np.flatnonzero(match_of[rows] >= 0)
-    logs = {name: tf.gather(tally.logs[name], rows) for name in ("scores", "tags")}
-    logs["images"] = images._replace(detections=np.bincount(image[rows], minlength=len(images.id))).log()
-    logs["matches"] = MatchRows.of(tf.gather(log, match_of[rows[matched]]))._replace(row=matched).log()
-    return tally._replace(logs=logs)
 
 
 def _specs(bound: tuple[Any, Weighable], weights: tf.Tensor) -> Any:

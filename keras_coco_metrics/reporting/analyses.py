@@ -13,7 +13,7 @@ from keras_coco_metrics.reporting import bootstrap
 from keras_coco_metrics.reporting.bootstrap import RESAMPLES, Interval
 from keras_coco_metrics.reporting.calibration import MAX_BINS, Calibration, why_not_probabilities
 from keras_coco_metrics.reporting.confusion import ConfusionMatrix
-from keras_coco_metrics.reporting.counts import Counts, OutcomeCounter, Ranking
+from keras_coco_metrics.reporting.counts import Counts, OutcomeCounter, Ranking, largest
 from keras_coco_metrics.reporting.errors import Diagnosis, ErrorKind, error_kinds
 from keras_coco_metrics.reporting.findings import Confusions, Curves, Evidence, Findings, Resamples
 from keras_coco_metrics.reporting.matches import match_columns
@@ -120,8 +120,7 @@ class Analyses:
         """The images with the most false positives and misses, worst first, each with its `image_id` and counts."""
         check_count("limit", limit)
         counts = self.counts_per_image(score, iou)
-        errors = counts.false_positives + counts.misses
-        worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)][:limit]
+        worst = largest(counts.false_positives + counts.misses, limit)
         return rows({"image_id": [self.image_ids[position] for position in worst], **counts[worst].to_dict()})
 
     # Analyses of single objects and detections

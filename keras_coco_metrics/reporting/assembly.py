@@ -12,7 +12,7 @@ from keras_coco_metrics.core.counting import CONFUSION_IOU
 from keras_coco_metrics.core.lanes import ResultTables
 from keras_coco_metrics.core.rules import Figure
 from keras_coco_metrics.core.settings import Settings
-from keras_coco_metrics.core.shapes import DYNAMIC
+from keras_coco_metrics.core.shapes import DYNAMIC, true_rows
 from keras_coco_metrics.core.summarize import Summary, recall
 from keras_coco_metrics.core.tally import IGNORED_PARTNER, ImageRows, Tally
 from keras_coco_metrics.core.tracing import on_cpu
@@ -70,7 +70,7 @@ class TallyViews:
         with on_cpu():
             ranks = details.ranks(self.logged, classes, settings.rules)
             for cap, precision, scores in zip(caps, *both, strict=True):
-                capped = tally if cap == caps[-1] else details.narrowed(tally, self.logged, ranks < cap)
+                capped = tally if cap == caps[-1] else details.with_rows(tally, self.logged, true_rows(ranks < cap))
                 sampled = details.curves(capped, self.tables)
                 labels = sampled.labels.numpy()
                 precision[..., labels], scores[..., labels] = np.asarray(sampled.precision), np.asarray(sampled.scores)

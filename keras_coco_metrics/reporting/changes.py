@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_coco_metrics.reporting import bootstrap
 from keras_coco_metrics.reporting.analyses import Analyses, Row
-from keras_coco_metrics.reporting.counts import UNDEFINED
+from keras_coco_metrics.reporting.counts import UNDEFINED, largest
 
 # With fewer, B could win on every image by luck more often than one time in twenty.
 FEWEST_IMAGES = 6
@@ -55,6 +55,12 @@ class Changes:
         each = zip(self.a.summary, a.figures.T, b.figures.T, a.figure_images, strict=True)
         return {key: Change.of(self.a.summary[key], self.b.summary[key], *drawn) for key, *drawn in each}
 
+    def figure_rows(self) -> list[Row]:
+        return [{"figure": key, **change.to_dict()} for key, change in self.summary.items()]
+
+    def changed_classes(self, limit: int) -> list[Row]:
+        return [row for row in self.classes if row["difference"]][:limit]
+
     @cached_property
     def classes(self) -> list[Row]:
         """The classes that have objects, by how much their AP changed. One in too few images has no interval."""
@@ -83,7 +89,7 @@ class Changes:
         places = [bootstrap.id_order(report.image_ids) for report in reports]
         counts = [report.counts_per_image()[place] for report, place in zip(reports, places, strict=True)]
         a, b = (each.false_positives + each.misses for each in counts)
-        return np.column_stack([*places, a, b])[np.argsort(-np.abs(b - a), kind="stable")[: np.count_nonzero(b - a)]]
+        return np.column_stack([*places, a, b])[largest(np.abs(b - a))]
 
     @property
     def winner(self) -> str | None:

@@ -13,9 +13,11 @@ class Comparison(Changes):
     """Whether detector B is better than detector A, and where they differ."""
 
     def __str__(self) -> str:
-        figures = [{"figure": key, **change.to_dict()} for key, change in self.summary.items()]
-        parts = ["\n".join(f" {side}: {text.printable(name)}" for side, name in self.names.items()), _table(figures)]
-        if classes := [row for row in self.classes if row["difference"]][:MOST_LISTED]:
+        parts = [
+            "\n".join(f" {side}: {text.printable(name)}" for side, name in self.names.items()),
+            _table(self.figure_rows()),
+        ]
+        if classes := self.changed_classes(MOST_LISTED):
             parts.append(f" The classes whose {self.headline} changed most:\n{_table(classes)}")
         if images := [row | {"difference": f"{row['difference']:+}"} for row in self.images[:MOST_LISTED]]:
             title = "The images whose false positives and misses changed most, each model at its best F1"

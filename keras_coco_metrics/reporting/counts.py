@@ -50,6 +50,11 @@ class Counts:
         return {name: np.asarray(value).tolist() for name, value in values.items()}
 
 
+def largest(values: np.ndarray, limit: int | None = None) -> np.ndarray:
+    """The positions of the values above zero, largest first, with ties in their order."""
+    return np.argsort(-values, kind="stable")[: np.count_nonzero(values)][:limit]
+
+
 def finite_or_none(values: Any) -> Any:
     """As plain numbers or lists. JSON has no NaN or infinity."""
     return np.where(np.isfinite(values), values, np.array(None)).tolist()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from keras_coco_metrics.reporting.analyses import Analyses
+from keras_coco_metrics.reporting.counts import largest
 from keras_coco_metrics.reporting.errors import KINDS, MISSED
 
 WORST, WORST_OF_A_KIND = 12, 4
@@ -33,7 +34,7 @@ class _Picker:
         yield from self._worst_at(None, WORST)
         for kind in range(len(KINDS)):
             yield from self._worst_among(self._kind == kind, WORST_OF_A_KIND)
-        for label in _largest(np.bincount(self._label, self._weight), CLASSES_WITH_THEIR_WORST):
+        for label in largest(np.bincount(self._label, self._weight), CLASSES_WITH_THEIR_WORST):
             yield from self._worst_among(self._label == label, 1)
         yield from self._covering(self._label)
         for score in OTHER_THRESHOLDS:
@@ -45,10 +46,10 @@ class _Picker:
 
     def _worst_at(self, score: float | None, count: int) -> list[int]:
         counts = self._report.counts_per_image(score)
-        return _largest(counts.false_positives + counts.misses, count)
+        return largest(counts.false_positives + counts.misses, count).tolist()
 
     def _worst_among(self, errors: np.ndarray | slice, count: int) -> list[int]:
-        return _largest(np.bincount(self._image[errors], self._weight[errors]), count)
+        return largest(np.bincount(self._image[errors], self._weight[errors]), count).tolist()
 
     def _covering(self, group: np.ndarray) -> Iterator[int]:
         """One for each group of errors that has none yet. The rarest go first, to the image that serves most others."""
@@ -63,11 +64,6 @@ class _Picker:
                 best = candidates[np.bincount(images, ~is_served[groups])[candidates].argmax()]
                 is_served[groups[images == best]] = True
                 yield int(best)
-
-
-def _largest(values: np.ndarray, count: int) -> list[int]:
-    """The positions of that many, leaving out zeros."""
-    return np.argsort(-values, kind="stable")[: min(count, np.count_nonzero(values))].tolist()
 
 
 def _errors(report: Analyses) -> list[np.ndarray]:

@@ -29,7 +29,7 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FILTERS = text.cell, text.printable, text.threshold, text.iou_label, text.cap_label, text.usual_overlap, text.gain_name
+_FILTERS = text.cell, text.printable, text.iou_label, text.cap_label, text.usual_overlap, text.gain_name
 TEMPLATES.filters.update({shown.__name__: shown for shown in (*_FILTERS, signed)})
 
 
@@ -97,8 +97,8 @@ def comparison_page(changes: Changes, names: dict[str, str], notes: list[str], i
         changes=changes,
         names=names,
         notes=notes,
-        figures=[{"figure": key, **change.to_dict()} for key, change in changes.summary.items()],
-        classes=[row for row in changes.classes if row["difference"]][:CHANGED_CLASSES],
+        figures=changes.figure_rows(),
+        classes=changes.changed_classes(CHANGED_CLASSES),
         scenes=_packed(_vocabulary(changes.a, maker) | {"sides": sides}),
         pictures=pictures_of(changes.a, changed[:, 0].tolist(), folder, PAGE_BYTES / 2),
     )
